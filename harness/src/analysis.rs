@@ -1,0 +1,1 @@
+//! Statistics, checks and trends: pure functions of stored results.

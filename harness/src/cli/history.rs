@@ -1,0 +1,10 @@
+//! `planebench history`.
+
+use crate::exit::Exit;
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: &Args) -> anyhow::Result<Exit> {
+    anyhow::bail!("`history` is not built yet")
+}

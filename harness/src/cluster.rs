@@ -1,0 +1,1 @@
+//! Control planes to measure: their binaries, processes and credentials.

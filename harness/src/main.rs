@@ -1,0 +1,5 @@
+//! The `planebench` command.
+
+fn main() -> std::process::ExitCode {
+    planebench::cli::main().into()
+}

@@ -1,0 +1,4 @@
+//! What a run leaves on disk: the records, the metric catalogue and their files.
+
+pub mod record;
+pub mod rows;

@@ -1,0 +1,161 @@
+//! The content of `run.json`. Stored results must open in every later release: add fields with defaults only.
+
+use std::collections::BTreeMap;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    scenario::claims::{Better, Check, Compare, Plot, Upstream},
+    units::Unit,
+};
+
+/// The version of the result format that this build writes.
+pub const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Run {
+    pub format: u32,
+    /// The value of the run label on everything that the run made.
+    pub id: String,
+    /// The version of planebench that measured it.
+    pub planebench: String,
+    pub started: jiff::Timestamp,
+    pub status: Status,
+    pub seed: u64,
+    /// The trials planned for each variant.
+    pub repeats: u32,
+    pub host: Host,
+    /// `local`, or the named cluster's address.
+    pub cluster: String,
+    pub scenario: Scenario,
+    /// The first is the baseline.
+    pub variants: Vec<Variant>,
+    /// The catalogue: every metric that `summary.csv` has.
+    pub metrics: BTreeMap<String, Metric>,
+    /// In the order in which they ran.
+    pub trials: Vec<Trial>,
+    /// What concerns the whole run, such as a clean-up that failed.
+    #[serde(default)]
+    pub warnings: Vec<String>,
+}
+
+/// How a run or a trial ended. `Running` in stored results means that it was killed, or is still going.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    #[default]
+    Running,
+    Finished,
+    Failed,
+    Interrupted,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Host {
+    pub os: String,
+    pub arch: String,
+    pub cpu: String,
+    pub cores: usize,
+    pub memory_bytes: u64,
+}
+
+/// The scenario with its parameters filled in, before any variant's keys.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Scenario {
+    pub name: String,
+    pub description: Option<String>,
+    pub upstream: Option<Upstream>,
+    pub params: IndexMap<String, serde_json::Value>,
+    pub compare: Compare,
+    pub checks: Vec<Check>,
+    pub plots: Vec<Plot>,
+    /// All the rest: cluster, nodes, phases and derived metrics.
+    #[serde(flatten)]
+    pub definition: serde_json::Map<String, serde_json::Value>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Variant {
+    /// Any text.
+    pub name: String,
+    /// What sets it apart, such as `controller-manager` = `1.31.4`.
+    pub keys: IndexMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Metric {
+    pub unit: Unit,
+    pub better: Better,
+    /// The metric in words, such as "pod LISTs per claim".
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
+    /// Simulated kubelets or volumes had a part in it, so a real cluster's figure would be higher.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub simulated: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Trial {
+    pub variant: String,
+    /// From 1.
+    pub repeat: u32,
+    pub status: Status,
+    /// Why the status is `Failed`. It may end with some lines of a log.
+    pub failure: Option<String>,
+    /// Why its numbers cannot be trusted; empty for a valid trial.
+    pub invalid: Vec<String>,
+    pub warnings: Vec<String>,
+    /// Holds its logs and histograms; relative to the run's folder.
+    pub folder: String,
+    pub components: Vec<Component>,
+    pub phases: Vec<Phase>,
+    pub findings: Vec<Finding>,
+}
+
+impl Trial {
+    /// Whether checks and comparisons may use its figures.
+    pub fn counts(&self) -> bool {
+        self.status == Status::Finished && self.invalid.is_empty()
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Component {
+    pub name: String,
+    pub version: Option<String>,
+    /// `conda-forge`, `release`, `cluster`, or the binary's path.
+    pub source: String,
+    pub sha256: Option<String>,
+    /// Its command line, with no credential in it.
+    pub flags: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Phase {
+    pub name: String,
+    pub measured: bool,
+    /// On the clock of `time_s` in `series.csv`.
+    pub start_s: f64,
+    /// Absent while it runs.
+    pub end_s: Option<f64>,
+    pub timed_out: bool,
+    /// For a phase that is repeated in growing steps: the size that this step reaches.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step: Option<u64>,
+    /// Its workloads that had no schedule, so that their latencies leave out queueing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub closed_loop: Vec<String>,
+}
+
+/// Things that a trial names one by one, such as the objects that never finished.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Finding {
+    pub phase: String,
+    /// A sentence, such as "3 objects of `claim` never finished".
+    pub title: String,
+    /// The first of them.
+    pub items: Vec<String>,
+    /// How many more there are than `items` lists.
+    pub more: usize,
+}

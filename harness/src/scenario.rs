@@ -1,0 +1,4 @@
+//! Scenario files: parse, resolve parameters and variants, validate.
+
+pub mod claims;
+pub mod component;

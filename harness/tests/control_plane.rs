@@ -1,0 +1,1 @@
+//! Binaries, local control planes and `cluster up`.
