@@ -1,4 +1,7 @@
 //! What a run leaves on disk: the records, the metric catalogue and their files.
 
+pub mod cells;
 pub mod record;
 pub mod rows;
+pub mod series;
+pub mod store;

@@ -13,7 +13,7 @@ use crate::{
 /// The version of the result format that this build writes.
 pub const FORMAT: u32 = 1;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Run {
     pub format: u32,
     /// The value of the run label on everything that the run made.
@@ -38,6 +38,19 @@ pub struct Run {
     /// What concerns the whole run, such as a clean-up that failed.
     #[serde(default)]
     pub warnings: Vec<String>,
+    /// Present when the comparison's verdicts decide the exit code too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gate: Option<Gate>,
+}
+
+/// How a gated run chose its number of repeats, which its intervals must allow for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Gate {
+    /// Before it started.
+    Fixed,
+    /// By looking at the verdicts after each round.
+    Sequential,
 }
 
 /// How a run or a trial ended. `Running` in stored results means that it was killed, or is still going.
@@ -81,6 +94,28 @@ pub struct Variant {
     pub name: String,
     /// What sets it apart, such as `controller-manager` = `1.31.4`.
     pub keys: IndexMap<String, String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sweep: Option<Sweep>,
+}
+
+impl Variant {
+    /// The name by which checks know it: its own, or that of the variant which was swept.
+    pub fn family(&self) -> &str {
+        self.sweep.as_ref().map_or(&self.name, |sweep| &sweep.of)
+    }
+
+    pub fn swept_value(&self) -> Option<&str> {
+        self.sweep.as_ref().map(|sweep| sweep.value.as_str())
+    }
+}
+
+/// One point of a sweep.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sweep {
+    pub key: String,
+    pub value: String,
+    /// The name of the variant that was swept.
+    pub of: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
