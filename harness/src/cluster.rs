@@ -1,1 +1,5 @@
 //! Control planes to measure: their binaries, processes and credentials.
+
+pub mod binaries;
+pub mod local;
+pub mod process;

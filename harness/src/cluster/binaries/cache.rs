@@ -1,0 +1,130 @@
+//! The folder of fetched releases, which concurrent runs share.
+//!
+//! An entry is assembled beside its final place under a lock, and renamed into it once its programs have run.
+
+use std::{
+    collections::BTreeMap,
+    env,
+    fs::{self, File, TryLockError},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use etcetera::BaseStrategy;
+use serde::{Deserialize, Serialize};
+
+use super::{Binary, Download, conda::Conda, program, release};
+
+const MANIFEST: &str = "manifest.json";
+
+pub struct Cache {
+    root: PathBuf,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Manifest {
+    source: String,
+    programs: BTreeMap<String, Fingerprint>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Fingerprint {
+    sha256: String,
+    bytes: u64,
+}
+
+impl Cache {
+    pub fn locate() -> Result<Self> {
+        let root = match env::var_os("PLANEBENCH_CACHE").filter(|root| !root.is_empty()) {
+            Some(root) => std::path::absolute(root)?,
+            None => etcetera::choose_base_strategy().context("set PLANEBENCH_CACHE")?.cache_dir().join("planebench"),
+        };
+        Ok(Self { root })
+    }
+
+    pub fn holds(&self, download: &Download) -> bool {
+        self.manifest(download).is_some()
+    }
+
+    /// One program of a release, which is fetched first if need be.
+    pub fn binary(&self, download: &Download, program: &str, progress: &dyn Fn(&str)) -> Result<Binary> {
+        let manifest = match self.manifest(download) {
+            Some(manifest) => manifest,
+            None => self.fill(download, progress).with_context(|| format!("cannot fetch {download}"))?,
+        };
+        Ok(Binary {
+            path: self.place(download, "").join(program),
+            version: Some(download.version.clone()),
+            sha256: manifest.programs[program].sha256.clone(),
+            source: manifest.source,
+        })
+    }
+
+    fn place(&self, download: &Download, suffix: &str) -> PathBuf {
+        let (os, arch) = program::go_platform();
+        self.root.join(format!("{}-{}-{os}-{arch}{suffix}", download.package.name(), download.version))
+    }
+
+    /// The manifest of a whole entry. One that has lost a file, or part of one, counts as absent.
+    fn manifest(&self, download: &Download) -> Option<Manifest> {
+        let entry = self.place(download, "");
+        let manifest: Manifest = serde_json::from_slice(&fs::read(entry.join(MANIFEST)).ok()?).ok()?;
+        for &program in download.package.programs() {
+            if fs::metadata(entry.join(program)).ok()?.len() != manifest.programs.get(program)?.bytes {
+                return None;
+            }
+        }
+        Some(manifest)
+    }
+
+    fn fill(&self, download: &Download, progress: &dyn Fn(&str)) -> Result<Manifest> {
+        let lock = fs::create_dir_all(&self.root).and_then(|()| File::create(self.place(download, ".lock")));
+        let lock = lock.with_context(|| format!("cannot write to {}; set PLANEBENCH_CACHE", self.root.display()))?;
+        if matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) {
+            progress(&format!("waiting for another run to fetch {download}"));
+        }
+        lock.lock()?;
+        if let Some(manifest) = self.manifest(download) {
+            return Ok(manifest);
+        }
+
+        let (entry, scratch) = (self.place(download, ""), self.place(download, ".partial"));
+        // What a killed fetch left, and a damaged entry.
+        let _ = fs::remove_dir_all(&scratch);
+        let _ = fs::remove_dir_all(&entry);
+        let staged = scratch.join("entry");
+        let filled = assemble(download, &scratch, &staged, progress).and_then(|manifest| {
+            fs::rename(&staged, &entry)?;
+            Ok(manifest)
+        });
+        let _ = fs::remove_dir_all(&scratch);
+        filled
+    }
+}
+
+fn assemble(download: &Download, scratch: &Path, staged: &Path, progress: &dyn Fn(&str)) -> Result<Manifest> {
+    fs::create_dir_all(staged)?;
+    let conda = Conda::on_path().filter(|_| release::chosen_url(download.package).is_none());
+    let source = if let Some(conda) = conda {
+        progress(&format!("fetching {download} from conda-forge"));
+        conda.fetch(download, scratch, staged)?;
+        "conda-forge"
+    } else {
+        progress(&format!("fetching {download} from its release"));
+        release::fetch(download, scratch, staged)?;
+        "release"
+    };
+
+    let mut programs = BTreeMap::new();
+    for &name in download.package.programs() {
+        let path = staged.join(name);
+        ensure!(program::version(&path)?.is_some(), "its {name} does not run on this machine");
+        let file = File::open(&path)?;
+        file.sync_all()?;
+        programs
+            .insert(name.to_owned(), Fingerprint { sha256: program::sha256(&path)?, bytes: file.metadata()?.len() });
+    }
+    let manifest = Manifest { source: source.to_owned(), programs };
+    fs::write(staged.join(MANIFEST), serde_json::to_vec_pretty(&manifest)?)?;
+    Ok(manifest)
+}

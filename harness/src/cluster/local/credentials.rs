@@ -1,0 +1,110 @@
+//! Fresh certificates, keys, tokens and kubeconfigs for one control plane.
+//!
+//! Clients carry static tokens, which cost the apiserver less to check than certificates. etcd has an authority of its
+//! own, so that nothing which the apiserver's clients hold opens it. Neither authority's key is ever written.
+
+use std::{
+    fmt::Write,
+    path::{Path, PathBuf},
+};
+
+use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
+    KeyUsagePurpose,
+};
+use serde_json::{Value, json};
+
+use super::write_private;
+use crate::scenario::component::{CONTROLLER_MANAGER, SCHEDULER};
+
+pub const LOAD_USER: &str = "planebench-load";
+pub const LOAD_GROUP: &str = "planebench:load";
+pub const ADMIN: &str = "admin";
+pub const LOAD: &str = "load";
+
+pub const TOKENS: &str = "tokens.csv";
+pub const SIGNING_KEY: &str = "service-account.key";
+pub const VERIFYING_KEY: &str = "service-account.pub";
+/// What the Kubernetes components serve with.
+pub const SERVING: TlsFiles = TlsFiles { authority: "ca.crt", certificate: "serving.crt", key: "serving.key" };
+/// What etcd serves with, and the apiserver shows to it.
+pub const STORAGE: TlsFiles = TlsFiles { authority: "etcd-ca.crt", certificate: "etcd.crt", key: "etcd.key" };
+
+pub struct TlsFiles {
+    pub authority: &'static str,
+    pub certificate: &'static str,
+    pub key: &'static str,
+}
+
+/// The name of the kubeconfig and of its context, the user, and the user's group.
+const IDENTITIES: [(&str, &str, Option<&str>); 4] = [
+    (ADMIN, "planebench-admin", Some("system:masters")),
+    (LOAD, LOAD_USER, Some(LOAD_GROUP)),
+    (CONTROLLER_MANAGER, "system:kube-controller-manager", None),
+    (SCHEDULER, "system:kube-scheduler", None),
+];
+
+pub fn kubeconfig_path(dir: &Path, identity: &str) -> PathBuf {
+    dir.join(format!("{identity}.kubeconfig"))
+}
+
+pub fn write(dir: &Path, server: &str) -> Result<()> {
+    let authority = write_tls(dir, &SERVING, "planebench")?;
+    write_tls(dir, &STORAGE, "planebench-etcd")?;
+    let signing = KeyPair::generate()?;
+    write_private(&dir.join(SIGNING_KEY), signing.serialize_pem())?;
+    write_private(&dir.join(VERIFYING_KEY), signing.public_key_pem())?;
+
+    let mut table = String::new();
+    let mut tokens = Vec::new();
+    for (identity, user, group) in IDENTITIES {
+        let token = BASE64_URL_SAFE_NO_PAD.encode(rand::random::<[u8; 24]>());
+        writeln!(table, "{token},{user},{user}{}", group.map(|group| format!(",{group}")).unwrap_or_default())?;
+        tokens.push((identity, token));
+    }
+    write_private(&dir.join(TOKENS), table)?;
+    for (current, _) in &tokens {
+        let held = tokens.iter().filter(|(identity, _)| identity == current || (*current, *identity) == (ADMIN, LOAD));
+        let config = kubeconfig(server, &authority, current, &held.collect::<Vec<_>>());
+        write_private(&kubeconfig_path(dir, current), format!("{config:#}\n"))?;
+    }
+    Ok(())
+}
+
+/// Writes a new authority and a loopback certificate from it. Returns the authority's certificate.
+fn write_tls(dir: &Path, files: &TlsFiles, name: &str) -> Result<String> {
+    let mut params = CertificateParams::default();
+    params.distinguished_name.push(DnType::CommonName, format!("{name}-ca"));
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
+    let authority = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
+
+    let mut params = CertificateParams::new(["127.0.0.1".to_owned(), "localhost".to_owned()])?;
+    params.distinguished_name.push(DnType::CommonName, name);
+    params.use_authority_key_identifier_extension = true;
+    params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
+    let key = KeyPair::generate()?;
+    write_private(&dir.join(files.certificate), params.signed_by(&key, &authority)?.pem())?;
+    write_private(&dir.join(files.key), key.serialize_pem())?;
+    write_private(&dir.join(files.authority), authority.pem())?;
+    Ok(authority.pem())
+}
+
+fn kubeconfig(server: &str, authority: &str, current: &str, tokens: &[&(&str, String)]) -> Value {
+    let users = tokens.iter().map(|(name, token)| json!({ "name": name, "user": { "token": token } }));
+    let contexts =
+        tokens.iter().map(|(name, _)| json!({ "name": name, "context": { "cluster": "planebench", "user": name } }));
+    json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{
+            "name": "planebench",
+            "cluster": { "server": server, "certificate-authority-data": BASE64_STANDARD.encode(authority) },
+        }],
+        "users": users.collect::<Value>(),
+        "contexts": contexts.collect::<Value>(),
+        "current-context": current,
+    })
+}
