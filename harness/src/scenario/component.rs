@@ -1,11 +1,17 @@
 //! Which build of each control-plane component a trial runs, and how it is configured.
 
-use std::{fmt, path::PathBuf};
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+};
 
+use anyhow::{Context, Result, bail, ensure};
 use indexmap::IndexMap;
 use semver::Version;
 use serde::Serialize;
 
+/// The key that stands for the apiserver, the controller-manager and the scheduler together.
+pub const KUBERNETES: &str = "kubernetes";
 pub const ETCD: &str = "etcd";
 pub const APISERVER: &str = "apiserver";
 pub const CONTROLLER_MANAGER: &str = "controller-manager";
@@ -26,6 +32,21 @@ pub enum Build {
     Binary(PathBuf),
     /// An absolute path: a folder that holds `kube-apiserver` and its siblings, or a built Kubernetes checkout.
     Folder(PathBuf),
+}
+
+impl Build {
+    /// A version, or else a path from `base`, which `at_path` says how to read.
+    pub fn parse(value: &str, base: &Path, at_path: fn(PathBuf) -> Self) -> Result<Self> {
+        let digits = value.strip_prefix('v').unwrap_or(value);
+        if let Ok(version) = Version::parse(digits) {
+            return Ok(Self::Release(version));
+        }
+        ensure!(
+            !digits.chars().all(|c| c.is_ascii_digit() || c == '.'),
+            "`{value}` is neither a whole version nor a path; write one such as 1.34.3 or ./build"
+        );
+        Ok(at_path(std::path::absolute(base.join(value))?))
+    }
 }
 
 impl fmt::Display for Build {
@@ -51,6 +72,24 @@ impl From<Build> for Component {
     }
 }
 
+impl Component {
+    /// Sets `flags.FLAG` or `env.NAME`, or the build when there is no `setting`.
+    pub fn set(&mut self, setting: Option<&str>, value: &str, base: &Path) -> Result<()> {
+        match setting.map(|setting| setting.split_once('.').unwrap_or((setting, ""))) {
+            None => self.build = Build::parse(value, base, Build::Binary)?,
+            Some(("flags", flag)) if !flag.is_empty() => {
+                self.flags.insert(flag.trim_start_matches('-').to_owned(), value.to_owned());
+            }
+            Some(("env", name)) if !name.is_empty() => {
+                self.env.insert(name.to_owned(), value.to_owned());
+            }
+            Some(("image", "")) => bail!("an image cannot run on a local control plane; give a version or a path"),
+            Some(_) => bail!("a component's name may be followed by `.flags.FLAG` or `.env.NAME` only"),
+        }
+        Ok(())
+    }
+}
+
 /// One variant's control plane. A component that is `None` is not started.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -62,6 +101,38 @@ pub struct ControlPlane {
 }
 
 impl ControlPlane {
+    /// All four components, with the Kubernetes ones from one build.
+    pub fn new(kubernetes: Build) -> Self {
+        Self {
+            etcd: Build::Release(DEFAULT_ETCD).into(),
+            apiserver: kubernetes.clone().into(),
+            controller_manager: Some(kubernetes.clone().into()),
+            scheduler: Some(kubernetes.into()),
+        }
+    }
+
+    /// Applies one variant key. `kubernetes` replaces three builds, so it goes before the components' own keys.
+    pub fn set(&mut self, key: &str, value: &str, base: &Path) -> Result<()> {
+        if key == KUBERNETES {
+            let build = Build::parse(value, base, Build::Folder)?;
+            let components = [Some(&mut self.apiserver), self.controller_manager.as_mut(), self.scheduler.as_mut()];
+            components.into_iter().flatten().for_each(|component| component.build = build.clone());
+            return Ok(());
+        }
+        let (name, setting) = key.split_once('.').map_or((key, None), |(name, setting)| (name, Some(setting)));
+        let component = match name {
+            ETCD => Some(&mut self.etcd),
+            APISERVER => Some(&mut self.apiserver),
+            CONTROLLER_MANAGER => self.controller_manager.as_mut(),
+            SCHEDULER => self.scheduler.as_mut(),
+            _ => bail!(
+                "`{name}` is not a component; a key starts with kubernetes, params, {ETCD}, {APISERVER}, \
+                 {CONTROLLER_MANAGER} or {SCHEDULER}"
+            ),
+        };
+        component.with_context(|| format!("the {name} does not run here"))?.set(setting, value, base)
+    }
+
     /// The components that run, by name, in the order in which they start.
     pub fn components(&self) -> impl Iterator<Item = (&'static str, &Component)> {
         [
