@@ -1,5 +1,6 @@
 //! Control planes to measure: their binaries, processes and credentials.
 
 pub mod binaries;
+pub mod detached;
 pub mod local;
 pub mod process;

@@ -30,6 +30,13 @@ pub struct Binary {
     pub sha256: String,
 }
 
+impl Binary {
+    /// Asks the program itself, for when its version cannot tell.
+    pub fn accepts(&self, flag: &str) -> bool {
+        program::output(&self.path, &["--version", flag]).is_ok_and(|output| output.is_some())
+    }
+}
+
 /// The binary of each component of one control plane.
 #[derive(Clone, Debug)]
 pub struct Binaries(IndexMap<&'static str, Binary>);

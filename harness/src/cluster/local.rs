@@ -141,9 +141,9 @@ impl LocalPlane {
         for (name, component) in plane.components().filter(|(name, _)| !matches!(*name, ETCD | APISERVER)) {
             spawn(&mut local, name, component)?;
         }
-        if let Some(component) = &plane.scheduler {
+        if plane.scheduler.is_some() {
             let own = local.client(SCHEDULER).await?;
-            local.ready(SCHEDULER, readiness::scheduler(&api, &own, component)).await?;
+            local.ready(SCHEDULER, readiness::scheduler(&api, &own)).await?;
         }
         if let Some(component) = &plane.controller_manager {
             let own = local.client(CONTROLLER_MANAGER).await?;

@@ -14,6 +14,7 @@ use semver::Version;
 use super::{Download, release};
 use crate::{cluster::process::Process, exit::bad_input};
 
+const CHANNEL: [&str; 3] = ["--override-channels", "--channel", "conda-forge"];
 const PATIENCE: Duration = Duration::from_mins(30);
 /// How many versions are suggested on each side of one that does not exist.
 const NEARBY: usize = 3;
@@ -30,7 +31,8 @@ impl Conda {
     /// Installs the package under `scratch`, and moves its programs to `into`.
     pub fn fetch(&self, download: &Download, scratch: &Path, into: &Path) -> Result<()> {
         let prefix = scratch.join("prefix");
-        let mut create = self.command("create", scratch);
+        let mut create = self.command(scratch);
+        create.arg("create").args(CHANNEL);
         // The programs are Go binaries; the packages' dependencies are the rest of Kubernetes.
         create.args(["--yes", "--quiet", "--no-deps", "--prefix"]).arg(&prefix);
         create.arg(format!("{}=={}", download.package.name(), download.version));
@@ -44,23 +46,25 @@ impl Conda {
             fs::rename(prefix.join("bin").join(program), into.join(program))
                 .with_context(|| format!("the package has no {program}"))?;
         }
+        // Takes the prefix off the user's list of environments, where a stale line would do no harm.
+        let mut remove = self.command(scratch);
+        remove.args(["env", "remove", "--yes", "--prefix"]).arg(&prefix);
+        let _ = self.run(remove, &scratch.join("remove.log"));
         Ok(())
     }
 
     fn versions(&self, download: &Download, scratch: &Path) -> Result<BTreeSet<Version>> {
-        let mut search = self.command("search", scratch);
-        search.args(["--json", download.package.name()]);
+        let mut search = self.command(scratch);
+        search.arg("search").args(CHANNEL).args(["--json", download.package.name()]);
         let log = scratch.join("search.log");
         self.run(search, &log)?;
         Ok(listed_versions(&fs::read_to_string(log)?))
     }
 
-    fn command(&self, verb: &str, scratch: &Path) -> Command {
+    fn command(&self, scratch: &Path) -> Command {
         let mut command = Command::new(&self.client);
-        command.args([verb, "--override-channels", "--channel", "conda-forge"]);
-        // Leaves nothing in the user's own package cache or list of environments.
+        // Leaves nothing in the user's own package cache.
         command.env("CONDA_PKGS_DIRS", scratch.join("packages"));
-        command.env("CONDA_REGISTER_ENVS", "false").env("MAMBA_REGISTER_ENVS", "false");
         command
     }
 

@@ -58,17 +58,18 @@ pub fn check_executable(path: &Path) -> Result<()> {
 /// The version that a program reports. Fails only if the program cannot be started.
 pub fn version(path: &Path) -> Result<Option<Version>> {
     let arguments: &[&str] = if path.ends_with("kubectl") { &["version", "--client"] } else { &["--version"] };
-    Ok(parse_version(&output(path, arguments)?))
+    Ok(output(path, arguments)?.and_then(|output| parse_version(&output)))
 }
 
-fn output(path: &Path, arguments: &[&str]) -> Result<String> {
+/// What a program prints, if it succeeds.
+pub fn output(path: &Path, arguments: &[&str]) -> Result<Option<String>> {
     let mut command = Command::new(path);
     // Before 3.5, etcd refuses to run on Arm without this.
     command.args(arguments).env("ETCD_UNSUPPORTED_ARCH", go_platform().1);
     let log = tempfile::NamedTempFile::new()?;
     let process = Process::spawn("the binary", command, log.path())?;
     let answered = process.wait_blocking(PATIENCE).is_some_and(|status| status.success());
-    Ok(if answered { process.log_tail() } else { String::new() })
+    Ok(answered.then(|| process.log_tail()))
 }
 
 /// A Kubernetes binary built without version stamps reports 0.0.0, which says nothing.

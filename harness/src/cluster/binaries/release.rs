@@ -6,6 +6,7 @@ use std::{
     io::{self, Read},
     os::unix::fs::PermissionsExt,
     path::Path,
+    sync::Arc,
     time::Duration,
 };
 
@@ -39,7 +40,7 @@ pub fn chosen_url(package: Package) -> Option<String> {
 pub fn fetch(download: &Download, scratch: &Path, into: &Path) -> Result<()> {
     let (os, arch) = program::go_platform();
     if os != "linux" && download.package != Package::Kubectl {
-        return Err(bad_input(anyhow!("the official servers are built for Linux only; install micromamba")));
+        return Err(bad_input(anyhow!("official releases serve only on Linux; install micromamba, or give a path")));
     }
     let base = chosen_url(download.package).unwrap_or_else(|| official(download.package).1.to_owned());
     let release = format!("{}/v{}", base.trim_end_matches('/'), download.version);
@@ -62,8 +63,11 @@ pub fn fetch(download: &Download, scratch: &Path, into: &Path) -> Result<()> {
     Ok(())
 }
 
+#[allow(deprecated, reason = "ring is the provider that kube uses")]
 fn agent() -> Agent {
-    let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier);
+    let tls = TlsConfig::builder()
+        .root_certs(RootCerts::PlatformVerifier)
+        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
     Agent::config_builder()
         .tls_config(tls.build())
         .timeout_connect(Some(STALL))

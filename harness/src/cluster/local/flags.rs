@@ -19,11 +19,12 @@ use crate::{
 const RESERVED_ETCD: &str = "listen-* advertise-client-urls initial-advertise-peer-urls initial-cluster name \
     data-dir wal-dir config-file discovery* proxy* auto-tls cert-file key-file trusted-ca-file client-cert-auth \
     peer-auto-tls peer-cert-file peer-key-file peer-trusted-ca-file peer-client-cert-auth";
+/// With `config`, the scheduler ignores our kubeconfig for the file's, or for the cluster that it runs in.
 const RESERVED_KUBERNETES: &str = "bind-address secure-port address port insecure-* tls-cert-file \
     tls-private-key-file advertise-address anonymous-auth token-auth-file service-account-key-file \
     service-account-signing-key-file service-account-private-key-file etcd-servers etcd-servers-overrides \
     etcd-cafile etcd-certfile etcd-keyfile kubeconfig master authentication-kubeconfig authorization-kubeconfig \
-    authorization-always-allow-paths";
+    authorization-always-allow-paths config";
 
 /// etcd reads `--some-flag` from `ETCD_SOME_FLAG` too.
 const ETCD_VARIABLES: &str = "ETCD_";
@@ -171,7 +172,7 @@ fn client(name: &str, binary: &Binary, wiring: &Wiring) -> Flags {
         ("leader-elect", "false".into()),
     ];
     // Old versions also serve plain HTTP on every interface. The flag went in 1.24.
-    if binary.version.as_ref().is_some_and(|version| version.minor < 24) {
+    if binary.version.as_ref().map_or_else(|| binary.accepts("--port=0"), |version| version.minor < 24) {
         flags.push(("port", "0".into()));
     }
     flags

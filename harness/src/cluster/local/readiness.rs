@@ -105,12 +105,8 @@ async fn collects_an_orphan(api: &Client) -> Result<()> {
 }
 
 /// With no nodes yet, a working scheduler marks a pod as not scheduled.
-pub async fn scheduler(api: &Client, own: &Client, component: &Component) -> Result<()> {
+pub async fn scheduler(api: &Client, own: &Client) -> Result<()> {
     own.until_served("/healthz", "").await;
-    // The user's own profiles need not include the default scheduler.
-    if flags::chosen(component, "config").is_some() {
-        return Ok(());
-    }
     let pod = json!({
         "metadata": { "name": PROBE },
         "spec": {
