@@ -1,10 +1,17 @@
 //! `planebench report`.
 
-use crate::exit::Exit;
+use std::path::PathBuf;
+
+use crate::{exit::Exit, report, results::store::Results};
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// A run's folder
+    dir: PathBuf,
+}
 
-pub fn run(_: &Args) -> anyhow::Result<Exit> {
-    anyhow::bail!("`report` is not built yet")
+pub fn run(args: &Args) -> anyhow::Result<Exit> {
+    let report = report::write_all(&Results::open(&args.dir)?)?;
+    println!("{}\nReport: {}", report.terminal(), args.dir.join("report.html").display());
+    Ok(Exit::Holds)
 }

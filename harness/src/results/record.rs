@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     scenario::claims::{Better, Check, Compare, Plot, Upstream},
-    units::Unit,
+    units::{Amount, Unit},
 };
 
 /// The version of the result format that this build writes.
@@ -116,6 +116,13 @@ pub struct Sweep {
     pub value: String,
     /// The name of the variant that was swept.
     pub of: String,
+}
+
+impl Sweep {
+    /// The value in base units, if it is an amount. A version, having two dots, is not.
+    pub fn number(&self) -> Option<f64> {
+        self.value.parse::<Amount>().ok().map(|amount| amount.value)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

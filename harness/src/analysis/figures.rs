@@ -1,0 +1,140 @@
+//! `summary.csv` indexed by variant, phase and metric, with the trials that count kept apart from the rest.
+
+use std::{
+    collections::{HashMap, HashSet},
+    fmt,
+};
+
+use indexmap::IndexSet;
+
+use super::statistics::median;
+use crate::{
+    results::{
+        record::Run,
+        rows::{Qualifier, SummaryRow},
+    },
+    scenario::claims::{ALL_PHASES, Check, split_phase},
+    units::Unit,
+};
+
+/// What is compared when a scenario names nothing, after its own derived metrics: name endings, in order of interest.
+const DEFAULT_METRICS: [&str; 6] = ["_ready_p99", "_gone_p99", "_latency_p99", "_rate", "_cpu", "apiserver_rss_peak"];
+const MOST_DEFAULT_METRICS: usize = 8;
+
+/// A metric in a phase.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Key<'a> {
+    pub phase: &'a str,
+    pub metric: &'a str,
+}
+
+impl<'a> Key<'a> {
+    pub fn parse(reference: &'a str) -> Self {
+        let (phase, metric) = split_phase(reference);
+        Self { phase: phase.unwrap_or(ALL_PHASES), metric }
+    }
+
+    pub fn of(check: &'a Check) -> Self {
+        Self { phase: &check.phase, metric: &check.metric }
+    }
+}
+
+impl fmt::Display for Key<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.phase == ALL_PHASES { f.write_str(self.metric) } else { write!(f, "{}.{}", self.phase, self.metric) }
+    }
+}
+
+/// The median of some trials' values.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Figure {
+    pub value: f64,
+    pub unit: Unit,
+    pub qualifier: Option<Qualifier>,
+    /// The lowest and the highest of the values.
+    pub range: (f64, f64),
+}
+
+impl Figure {
+    pub fn of(rows: &[&SummaryRow]) -> Option<Self> {
+        let values = || rows.iter().map(|row| row.value);
+        let value = median(values())?;
+        let open = |row: &SummaryRow| row.qualifier == Some(Qualifier::AtLeast);
+        // A lower bound that lies above the median cannot move it, however long the wait really was.
+        let highest = median(rows.iter().map(|row| if open(row) { f64::INFINITY } else { row.value }))?;
+        let qualifier = if highest > value {
+            Some(Qualifier::AtLeast)
+        } else {
+            rows.iter().find_map(|row| row.qualifier.filter(|_| !open(row)))
+        };
+        let range = (values().fold(value, f64::min), values().fold(value, f64::max));
+        Some(Self { value, unit: rows[0].unit, qualifier, range })
+    }
+
+    /// The most that the true value can be.
+    pub fn ceiling(&self) -> f64 {
+        if self.qualifier == Some(Qualifier::AtLeast) { f64::INFINITY } else { self.value }
+    }
+}
+
+#[derive(Default)]
+struct Rows<'a> {
+    counted: Vec<&'a SummaryRow>,
+    others: Vec<&'a SummaryRow>,
+}
+
+pub struct Figures<'a> {
+    pub run: &'a Run,
+    /// Every metric and phase that has a value, in the file's order.
+    pub keys: IndexSet<Key<'a>>,
+    rows: HashMap<(&'a str, Key<'a>), Rows<'a>>,
+}
+
+impl<'a> Figures<'a> {
+    pub fn new(run: &'a Run, summary: &'a [SummaryRow]) -> Self {
+        let counted: HashSet<_> =
+            run.trials.iter().filter(|trial| trial.counts()).map(|trial| (&trial.variant, trial.repeat)).collect();
+        let mut figures = Self { run, keys: IndexSet::new(), rows: HashMap::new() };
+        for row in summary {
+            let key = Key { phase: &row.phase, metric: &row.metric };
+            figures.keys.insert(key);
+            let rows = figures.rows.entry((&row.variant, key)).or_default();
+            if counted.contains(&(&row.variant, row.repeat)) { &mut rows.counted } else { &mut rows.others }.push(row);
+        }
+        figures
+    }
+
+    /// How many of a variant's trials count.
+    pub fn trials(&self, variant: &str) -> usize {
+        self.run.trials.iter().filter(|trial| trial.variant == variant && trial.counts()).count()
+    }
+
+    /// One row for each trial that counts and has the metric.
+    pub fn counted(&self, variant: &'a str, key: Key<'a>) -> &[&'a SummaryRow] {
+        self.rows.get(&(variant, key)).map_or(&[], |rows| &rows.counted)
+    }
+
+    pub fn median(&self, variant: &'a str, key: Key<'a>) -> Option<Figure> {
+        Figure::of(self.counted(variant, key))
+    }
+
+    /// For a variant with no trial that counts, what its other trials measured: to be shown, never judged.
+    pub fn untrusted(&self, variant: &'a str, key: Key<'a>) -> Option<Figure> {
+        Figure::of(&self.rows.get(&(variant, key)).filter(|_| self.trials(variant) == 0)?.others)
+    }
+
+    pub(super) fn compared(&self) -> Vec<Key<'a>> {
+        let scenario = &self.run.scenario;
+        let mut keys: IndexSet<_> = scenario.compare.metrics.iter().map(|name| Key::parse(name)).collect();
+        if keys.is_empty() {
+            let overall = || self.keys.iter().filter(|key| key.phase == ALL_PHASES && key.metric != "harness_cpu");
+            let derived = scenario.definition.get("metrics");
+            keys.extend(overall().filter(|key| derived.is_some_and(|derived| derived.get(key.metric).is_some())));
+            for ending in DEFAULT_METRICS {
+                keys.extend(overall().filter(|key| key.metric.ends_with(ending)));
+            }
+            keys.truncate(MOST_DEFAULT_METRICS);
+        }
+        keys.into_iter().collect()
+    }
+}

@@ -1,0 +1,182 @@
+//! All that a report says, already in words. Renderers only lay it out and escape it.
+
+mod claims;
+mod finding;
+pub mod notes;
+pub mod table;
+mod verdicts;
+
+use indexmap::IndexMap;
+use serde::Serialize;
+
+pub use self::{claims::Claim, verdicts::VerdictRow};
+use self::{notes::Note, table::Table};
+use super::{chart::css_colour, text};
+use crate::{
+    analysis::{Analysis, checks::Outcome, figures::Key},
+    exit::Exit,
+    results::record::{Host, Run, Status, Variant},
+    scenario::claims::{ALL_PHASES, Upstream},
+    units::Unit,
+};
+
+#[derive(Serialize)]
+pub struct Page {
+    pub scenario: String,
+    pub description: Option<String>,
+    pub finding: String,
+    pub outcome: Label,
+    pub upstream: Option<Upstream>,
+    pub variants: Vec<Column>,
+    pub claims: Vec<Claim>,
+    pub key_figures: Table,
+    /// Whether the verdicts decide the exit code.
+    pub gated: bool,
+    pub verdicts: Vec<VerdictRow>,
+    /// How the verdicts were reached.
+    pub method: String,
+    /// A sentence for each compared metric of a sweep.
+    pub growth: Vec<String>,
+    /// Why the run itself gives no answer.
+    pub doubt: Option<&'static str>,
+    /// The trials that do not count, and why.
+    pub left_out: Vec<Note>,
+    pub findings: Vec<Note>,
+    pub warnings: Vec<Note>,
+    pub phases: Vec<(String, Table)>,
+    pub facts: Vec<(&'static str, String)>,
+}
+
+/// A judgement in a word or two.
+#[derive(Clone, Copy, Serialize)]
+pub struct Label {
+    pub text: &'static str,
+    pub tone: Tone,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Tone {
+    Good,
+    Bad,
+    Unsure,
+    Neutral,
+}
+
+/// A variant, as tables head their columns with it.
+#[derive(Serialize)]
+pub struct Column {
+    pub name: String,
+    pub colour: String,
+    pub keys: Vec<String>,
+    pub components: Vec<crate::results::record::Component>,
+}
+
+impl Page {
+    pub fn of(analysis: &Analysis) -> Self {
+        let run = analysis.run;
+        Self {
+            scenario: run.scenario.name.clone(),
+            description: run.scenario.description.clone(),
+            finding: finding::sentence(analysis),
+            outcome: outcome(analysis),
+            upstream: run.scenario.upstream.clone(),
+            variants: run.variants.iter().enumerate().map(|(at, variant)| column(run, at, variant)).collect(),
+            claims: analysis.checks.iter().map(|checked| Claim::of(run, checked)).collect(),
+            key_figures: Table::of(analysis, &key_figures(analysis)),
+            gated: run.gate.is_some(),
+            verdicts: verdicts::rows(analysis),
+            method: verdicts::method(analysis),
+            growth: finding::growth(analysis),
+            doubt: analysis.doubt(),
+            left_out: notes::left_out(run),
+            findings: notes::findings(run),
+            warnings: notes::warnings(run),
+            phases: phases(analysis),
+            facts: facts(run),
+        }
+    }
+}
+
+fn outcome(analysis: &Analysis) -> Label {
+    let (text, tone) = match analysis.exit() {
+        Exit::Holds if analysis.run.gate.is_some() => ("gate passed", Tone::Good),
+        Exit::Holds if analysis.checks.is_empty() => ("finished", Tone::Good),
+        Exit::Holds => ("checks hold", Tone::Good),
+        Exit::Failed if analysis.checks_with(Outcome::Failed) > 0 => ("check failed", Tone::Bad),
+        Exit::Failed => ("regression", Tone::Bad),
+        Exit::Interrupted => ("interrupted", Tone::Unsure),
+        Exit::NoAnswer | Exit::BadInput => ("no answer", Tone::Unsure),
+    };
+    Label { text, tone }
+}
+
+fn column(run: &Run, position: usize, variant: &Variant) -> Column {
+    let trial = run.trials.iter().find(|trial| trial.variant == variant.name && !trial.components.is_empty());
+    Column {
+        name: variant.name.clone(),
+        colour: css_colour(position),
+        keys: variant.keys.iter().map(|(key, value)| format!("{key}={value}")).collect(),
+        components: trial.map(|trial| trial.components.clone()).unwrap_or_default(),
+    }
+}
+
+/// Failed and unfinished work is shown even when nothing asks for it: it changes what the other figures mean.
+fn key_figures<'a>(analysis: &Analysis<'a>) -> Vec<Key<'a>> {
+    let mut keys = analysis.key_metrics();
+    let happened = |key: Key<'a>| {
+        let mut rows = analysis.run.variants.iter().flat_map(|variant| analysis.figures.counted(&variant.name, key));
+        rows.any(|row| row.value > 0.0)
+    };
+    for &key in analysis.figures.keys.iter().filter(|key| key.phase == ALL_PHASES) {
+        let is_loss = key.metric.ends_with("_failed") || key.metric.ends_with("_unfinished");
+        if is_loss && happened(key) && !keys.contains(&key) {
+            keys.push(key);
+        }
+    }
+    keys
+}
+
+fn phases(analysis: &Analysis) -> Vec<(String, Table)> {
+    let mut phases: IndexMap<&str, Vec<Key>> = IndexMap::new();
+    for key in &analysis.figures.keys {
+        phases.entry(key.phase).or_default().push(*key);
+    }
+    phases.sort_by_key(|phase, _| *phase != ALL_PHASES);
+    let heading = |name: &str| {
+        let mut known = analysis.run.trials.iter().flat_map(|trial| &trial.phases);
+        match known.find(|phase| phase.name == name) {
+            None if name == ALL_PHASES => "All measured phases".to_owned(),
+            Some(phase) if !phase.measured => format!("Phase {name} (set-up)"),
+            _ => format!("Phase {name}"),
+        }
+    };
+    phases.into_iter().map(|(name, keys)| (heading(name), Table::of(analysis, &keys))).collect()
+}
+
+pub fn host(Host { os, arch, cpu, cores, memory_bytes }: &Host) -> String {
+    format!("{} of {cpu}, {}, {os} {arch}", text::counted(*cores, "core"), Unit::Bytes.show(*memory_bytes as f64))
+}
+
+pub fn parameters(run: &Run) -> String {
+    let pairs = run.scenario.params.iter().map(|(name, value)| match value.as_str() {
+        Some(text) => format!("{name}={text}"),
+        None => format!("{name}={value}"),
+    });
+    pairs.collect::<Vec<_>>().join(", ")
+}
+
+fn facts(run: &Run) -> Vec<(&'static str, String)> {
+    let finished = run.trials.iter().filter(|trial| trial.status == Status::Finished).count();
+    let valid = run.trials.iter().filter(|trial| trial.counts()).count();
+    let mut facts = vec![
+        ("Parameters", parameters(run)),
+        ("Trials", format!("{} started, {finished} finished, {valid} valid", run.trials.len())),
+        ("Cluster", run.cluster.clone()),
+        ("Host", host(&run.host)),
+        ("Started", run.started.strftime("%Y-%m-%d %H:%M:%S UTC").to_string()),
+        ("Run", format!("{}, seed {}, planebench {}", run.id, run.seed, run.planebench)),
+    ];
+    facts.retain(|fact| !fact.1.is_empty());
+    facts
+}

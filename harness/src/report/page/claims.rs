@@ -1,0 +1,95 @@
+//! Checks in words: what was expected, what upstream saw and what was measured.
+
+use serde::Serialize;
+
+use super::{Label, Tone};
+use crate::{
+    analysis::{
+        checks::{Case, Checked, Evidence, Outcome, ratio},
+        figures::Key,
+    },
+    report::text::{self, quoted},
+    results::record::Run,
+    scenario::claims::Check,
+    units::{Amount, Unit, significant},
+};
+
+#[derive(Serialize)]
+pub struct Claim {
+    pub outcome: Label,
+    pub says: Option<String>,
+    /// The check itself, such as "`op_cpu` ≤ 1 s for “new”".
+    pub rule: String,
+    pub upstream: Option<String>,
+    /// A line for each variant that it covers.
+    pub measured: Vec<String>,
+}
+
+impl Claim {
+    pub fn of(run: &Run, Checked { check, outcome, cases }: &Checked) -> Self {
+        let (text, tone) = match outcome {
+            Outcome::Holds => ("holds", Tone::Good),
+            Outcome::Failed => ("failed", Tone::Bad),
+            Outcome::NoAnswer => ("no answer", Tone::Unsure),
+            Outcome::Skipped => ("skipped", Tone::Neutral),
+        };
+        let named =
+            |case: &Case| cases.len() > 1 || (run.variants.len() > 1 && check.variant.as_deref() != Some(case.variant));
+        let line =
+            |case| if named(case) { format!("{}: {}", quoted(case.variant), evidence(case)) } else { evidence(case) };
+        let measured = if cases.is_empty() { vec![why_skipped(run, check)] } else { cases.iter().map(line).collect() };
+        Self {
+            outcome: Label { text, tone },
+            says: check.says.clone(),
+            rule: rule(run, check),
+            upstream: check.upstream.clone(),
+            measured,
+        }
+    }
+}
+
+fn rule(run: &Run, check: &Check) -> String {
+    let unit = run.metrics.get(&check.metric).map(|metric| metric.unit);
+    let bound = |amount: Amount| match (&check.relative_to, amount.unit) {
+        (Some(_), _) => text::trimmed(&significant(amount.value)) + "×",
+        (None, Some(_)) => text::trimmed(&amount.to_string()),
+        (None, None) => text::trimmed(&unit.unwrap_or(Unit::Count).show(amount.value)),
+    };
+    let bounds = match (check.min.map(bound), check.max.map(bound)) {
+        (Some(min), Some(max)) if check.min == check.max => format!("= {}", min.max(max)),
+        (Some(min), Some(max)) => format!("from {min} to {max}"),
+        (Some(min), None) => format!("≥ {min}"),
+        (None, Some(max)) => format!("≤ {max}"),
+        (None, None) => "is measured".to_owned(),
+    };
+    let subject = check.variant.as_ref().map(|name| format!(" of {}", quoted(name))).unwrap_or_default();
+    let other = check.relative_to.as_ref().map(|name| format!(" that of {}", quoted(name))).unwrap_or_default();
+    format!("{}{subject} {bounds}{other}", Key::of(check))
+}
+
+fn evidence(case: &Case) -> String {
+    let unproven = if case.outcome == Outcome::NoAnswer { ", which does not settle it" } else { "" };
+    match &case.evidence {
+        Evidence::NoValidTrial => "no valid trial".to_owned(),
+        Evidence::Absent => "not measured in every valid trial".to_owned(),
+        Evidence::Value(figure) => {
+            let range = text::range(figure).map(|range| format!(" (trials: {range})")).unwrap_or_default();
+            format!("{}{range}{unproven}", text::figure(figure))
+        }
+        Evidence::Ratio(ours, theirs) => {
+            let both = format!("{} against {}", text::figure(ours), text::figure(theirs));
+            let times = ratio(ours.value, theirs.value);
+            let exact = [times, ours.ceiling(), theirs.ceiling()].iter().all(|value| value.is_finite());
+            if exact { format!("{}× ({both}){unproven}", significant(times)) } else { both + unproven }
+        }
+    }
+}
+
+fn why_skipped(run: &Run, check: &Check) -> String {
+    let named = [&check.variant, &check.relative_to].into_iter().flatten();
+    let missing = named.filter(|name| run.variants.iter().all(|variant| variant.family() != *name));
+    match text::listed(missing.map(|name| quoted(name))) {
+        names if names.is_empty() => "no other variant ran".to_owned(),
+        names => format!("{names} did not run"),
+    }
+}
