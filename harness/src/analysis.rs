@@ -4,6 +4,8 @@ pub mod checks;
 pub mod figures;
 pub mod gate;
 pub mod growth;
+pub mod history;
+pub mod merge;
 pub mod statistics;
 pub mod trend;
 pub mod verdict;

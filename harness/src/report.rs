@@ -1,6 +1,7 @@
 //! Reports, made from stored results only: one [`page::Page`] of wording, rendered four ways.
 
 mod chart;
+pub mod history;
 mod html;
 mod junit;
 mod markdown;
@@ -17,7 +18,11 @@ use self::{
     page::Page,
     plots::{Gallery, Picture},
 };
-use crate::{analysis::Analysis, exit::Exit, results::store::Results};
+use crate::{
+    analysis::{Analysis, merge::Merged},
+    exit::Exit,
+    results::store::Results,
+};
 
 pub struct Report {
     page: Page,
@@ -56,6 +61,17 @@ pub fn write_all(results: &Results) -> Result<Report> {
     }
     let report = Report::of(&analysis);
     report.write(&results.dir, &galleries)?;
+    Ok(report)
+}
+
+/// Reports on two runs, and writes `report.html`, `summary.md` and `junit.xml` into `out`, if there is one.
+pub fn compare(merged: &Merged, out: Option<&Path>) -> Result<Report> {
+    let analysis = merged.analysis();
+    let report = Report::of(&analysis);
+    if let Some(dir) = out {
+        create_dir(dir)?;
+        report.write(dir, &plots::draw(&analysis, &[])?)?;
+    }
     Ok(report)
 }
 

@@ -1,5 +1,6 @@
 //! What a run leaves on disk: the records, the metric catalogue and their files.
 
+pub mod archive;
 pub mod cells;
 pub mod record;
 pub mod rows;

@@ -91,7 +91,7 @@ pub struct Figures<'a> {
 }
 
 impl<'a> Figures<'a> {
-    pub fn new(run: &'a Run, summary: &'a [SummaryRow]) -> Self {
+    pub fn new(run: &'a Run, summary: impl IntoIterator<Item = &'a SummaryRow>) -> Self {
         let counted: HashSet<_> =
             run.trials.iter().filter(|trial| trial.counts()).map(|trial| (&trial.variant, trial.repeat)).collect();
         let mut figures = Self { run, keys: IndexSet::new(), rows: HashMap::new() };

@@ -23,9 +23,10 @@ pub struct Level {
     pub value: f64,
 }
 
-/// Splits values into levels, each of which differs from the one before by more than the tolerance.
+/// Splits values into levels, each of which differs from the start of the one before by more than the tolerance.
 pub fn levels(values: &[f64], tolerance: f64) -> Vec<Level> {
     let middle = |runs: Range<usize>| median(values[runs].iter().copied()).unwrap_or_default();
+    let opening = |runs: Range<usize>| middle(runs.start..runs.end.min(runs.start + RUNS_THAT_SET_A_LEVEL));
     let noise = median(values.windows(2).map(|pair| (pair[1] - pair[0]).abs())).unwrap_or_default() / MEDIAN_STEP;
     let mut starts = vec![0];
     let mut start = 0;
@@ -33,7 +34,7 @@ pub fn levels(values: &[f64], tolerance: f64) -> Vec<Level> {
         if at < start + RUNS_TO_CONFIRM {
             continue;
         }
-        let old = middle(start..at.min(start + RUNS_THAT_SET_A_LEVEL));
+        let old = opening(start..at);
         let margin = (tolerance * old.abs()).max(DEVIATIONS * noise);
         if next.iter().all(|value| *value > old + margin) || next.iter().all(|value| *value < old - margin) {
             // Noise may have kept the new level's first runs inside the margin.
@@ -49,7 +50,8 @@ pub fn levels(values: &[f64], tolerance: f64) -> Vec<Level> {
     for bounds in starts.windows(2).filter(|bounds| bounds[0] < bounds[1]) {
         let mut runs = bounds[0]..bounds[1];
         let value = middle(runs.clone());
-        if let Some(last) = levels.pop_if(|last| (value - last.value).abs() <= tolerance * last.value.abs()) {
+        let is_near = |old: f64| (value - old).abs() <= tolerance * old.abs();
+        if let Some(last) = levels.pop_if(|last| is_near(opening(last.runs.clone()))) {
             runs.start = last.runs.start;
         }
         levels.push(Level { value: middle(runs.clone()), runs });

@@ -103,7 +103,7 @@ impl Change {
             Verdict::Worse
         } else if best >= tolerated_gain && worst <= tolerated_loss {
             Verdict::Same
-        } else if worst < 0.0 {
+        } else if worst < 0.0 && orient(self.estimate.interval(self.risk)).0 < tolerated_gain {
             Verdict::Better
         } else {
             Verdict::Inconclusive

@@ -1,10 +1,33 @@
 //! `planebench compare`.
 
-use crate::exit::Exit;
+use std::path::PathBuf;
+
+use anyhow::anyhow;
+
+use crate::{
+    analysis::merge::Merged,
+    exit::{Exit, bad_input},
+    report,
+    results::store::Results,
+};
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// The baseline run's folder
+    base: PathBuf,
+    /// The folder of the run to judge
+    new: PathBuf,
+    /// A new folder for report.html, summary.md and junit.xml
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+}
 
-pub fn run(_: &Args) -> anyhow::Result<Exit> {
-    anyhow::bail!("`compare` is not built yet")
+pub fn run(args: &Args) -> anyhow::Result<Exit> {
+    if let Some(out) = args.out.as_ref().filter(|out| out.exists()) {
+        return Err(bad_input(anyhow!("{} already exists; choose another folder with --out", out.display())));
+    }
+    let merged = Merged::new(&Results::open(&args.base)?, &Results::open(&args.new)?)?;
+    let report = report::compare(&merged, args.out.as_deref())?;
+    print!("{}", report.terminal());
+    Ok(report.exit())
 }

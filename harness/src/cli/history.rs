@@ -1,10 +1,21 @@
 //! `planebench history`.
 
-use crate::exit::Exit;
+use std::path::PathBuf;
+
+use crate::{exit::Exit, report, results::archive::Archive};
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// A folder that holds runs' folders
+    dir: PathBuf,
+    /// Where history.html and history.csv go [default: the folder of runs]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+}
 
-pub fn run(_: &Args) -> anyhow::Result<Exit> {
-    anyhow::bail!("`history` is not built yet")
+pub fn run(args: &Args) -> anyhow::Result<Exit> {
+    let out = args.out.as_ref().unwrap_or(&args.dir);
+    let text = report::history::write(&Archive::open(&args.dir)?, &args.dir, out)?;
+    println!("{text}\nHistory: {}", out.join("history.html").display());
+    Ok(Exit::Holds)
 }

@@ -208,7 +208,7 @@ impl Canvas<'_> {
             Stroke::Faint => (0.35, 3),
             Stroke::Thin => (0.7, 2),
             // The first line is wider, so that it shows under another that has the same values.
-            _ => (0.9, if line.colour == 0 { 5 } else { 3 }),
+            _ => (0.9, if line.colour == 0 { 6 } else { 4 }),
         };
         self.path(thinned(&pixels), ink.mix(opacity).stroke_width(width))
     }

@@ -16,7 +16,7 @@ pub fn render(page: &Page, galleries: &[Gallery<Picture>]) -> Result<String> {
 
 pub fn fill(template: &str, values: Value) -> Result<String> {
     let mut environment = Environment::new();
-    environment.set_undefined_behavior(UndefinedBehavior::Strict);
+    environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
     environment.add_global("style", Value::from_safe_string(include_str!("html/style.css").to_owned()));
     Ok(environment.render_named_str("page.html", template, values)?)
 }

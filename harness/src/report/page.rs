@@ -15,9 +15,8 @@ use super::{chart::css_colour, text};
 use crate::{
     analysis::{Analysis, checks::Outcome, figures::Key},
     exit::Exit,
-    results::record::{Host, Run, Status, Variant},
+    results::record::{Component, Run, Status, Variant},
     scenario::claims::{ALL_PHASES, Upstream},
-    units::Unit,
 };
 
 #[derive(Serialize)]
@@ -67,9 +66,11 @@ pub enum Tone {
 #[derive(Serialize)]
 pub struct Column {
     pub name: String,
+    /// The name where there is little room.
+    pub heading: String,
     pub colour: String,
     pub keys: Vec<String>,
-    pub components: Vec<crate::results::record::Component>,
+    pub components: Vec<Component>,
 }
 
 impl Page {
@@ -113,8 +114,10 @@ fn outcome(analysis: &Analysis) -> Label {
 
 fn column(run: &Run, position: usize, variant: &Variant) -> Column {
     let trial = run.trials.iter().find(|trial| trial.variant == variant.name && !trial.components.is_empty());
+    let point = variant.sweep.as_ref().map(|sweep| format!("{} {}={}", sweep.of, sweep.short_key(), sweep.value));
     Column {
         name: variant.name.clone(),
+        heading: text::shorten(point.as_ref().unwrap_or(&variant.name), 48),
         colour: css_colour(position),
         keys: variant.keys.iter().map(|(key, value)| format!("{key}={value}")).collect(),
         components: trial.map(|trial| trial.components.clone()).unwrap_or_default(),
@@ -154,10 +157,6 @@ fn phases(analysis: &Analysis) -> Vec<(String, Table)> {
     phases.into_iter().map(|(name, keys)| (heading(name), Table::of(analysis, &keys))).collect()
 }
 
-pub fn host(Host { os, arch, cpu, cores, memory_bytes }: &Host) -> String {
-    format!("{} of {cpu}, {}, {os} {arch}", text::counted(*cores, "core"), Unit::Bytes.show(*memory_bytes as f64))
-}
-
 pub fn parameters(run: &Run) -> String {
     let pairs = run.scenario.params.iter().map(|(name, value)| match value.as_str() {
         Some(text) => format!("{name}={text}"),
@@ -173,7 +172,7 @@ fn facts(run: &Run) -> Vec<(&'static str, String)> {
         ("Parameters", parameters(run)),
         ("Trials", format!("{} started, {finished} finished, {valid} valid", run.trials.len())),
         ("Cluster", run.cluster.clone()),
-        ("Host", host(&run.host)),
+        ("Host", run.host.to_string()),
         ("Started", run.started.strftime("%Y-%m-%d %H:%M:%S UTC").to_string()),
         ("Run", format!("{}, seed {}, planebench {}", run.id, run.seed, run.planebench)),
     ];

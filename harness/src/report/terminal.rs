@@ -53,7 +53,7 @@ fn figures(page: &Page) -> String {
     let with_change = page.variants.len() == 2 && page.verdicts.is_empty();
     let tables = page.variants.chunks(COLUMNS).enumerate().map(|(chunk, variants)| {
         let mut header = vec![String::new()];
-        header.extend(variants.iter().map(|variant| shorten(&variant.name, 72 / variants.len())));
+        header.extend(variants.iter().map(|variant| shorten(&variant.heading, 80 / variants.len())));
         let body = rows.iter().map(|row| {
             let mut line = vec![row.heading()];
             line.extend(row.cells.iter().skip(chunk * COLUMNS).take(COLUMNS).map(|cell| cell.text.clone()));

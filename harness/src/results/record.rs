@@ -1,6 +1,6 @@
 //! The content of `run.json`. Stored results must open in every later release: add fields with defaults only.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
@@ -73,6 +73,21 @@ pub struct Host {
     pub memory_bytes: u64,
 }
 
+impl Host {
+    /// Machines of one type report slightly different amounts of memory.
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.memory_bytes.abs_diff(other.memory_bytes) <= self.memory_bytes / 20
+            && *self == Self { memory_bytes: self.memory_bytes, ..other.clone() }
+    }
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { os, arch, cpu, cores, memory_bytes } = self;
+        write!(f, "{cores} × {cpu}, {}, {os} {arch}", Unit::Bytes.show(*memory_bytes as f64))
+    }
+}
+
 /// The scenario with its parameters filled in, before any variant's keys.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Scenario {
@@ -119,6 +134,11 @@ pub struct Sweep {
 }
 
 impl Sweep {
+    /// The key's last part, such as `pods` for `params.pods`.
+    pub fn short_key(&self) -> &str {
+        self.key.rsplit('.').next().unwrap_or(&self.key)
+    }
+
     /// The value in base units, if it is an amount. A version, having two dots, is not.
     pub fn number(&self) -> Option<f64> {
         self.value.parse::<Amount>().ok().map(|amount| amount.value)

@@ -20,6 +20,7 @@ use crate::exit::bad_input;
 const RUN: &str = "run.json";
 const SUMMARY: &str = "summary.csv";
 const SERIES: &str = "series.csv";
+pub(super) const FILES: [&str; 3] = [RUN, SUMMARY, SERIES];
 const SUMMARY_HEADER: [&str; 8] = ["variant", "repeat", "phase", "metric", "unit", "value", "samples", "qualifier"];
 
 /// Writes one run's folder. A value that is not a finite number was not measured, and is left out.

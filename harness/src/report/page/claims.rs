@@ -33,17 +33,12 @@ impl Claim {
             Outcome::NoAnswer => ("no answer", Tone::Unsure),
             Outcome::Skipped => ("skipped", Tone::Neutral),
         };
-        let named =
-            |case: &Case| cases.len() > 1 || (run.variants.len() > 1 && check.variant.as_deref() != Some(case.variant));
-        let line =
-            |case| if named(case) { format!("{}: {}", quoted(case.variant), evidence(case)) } else { evidence(case) };
-        let measured = if cases.is_empty() { vec![why_skipped(run, check)] } else { cases.iter().map(line).collect() };
         Self {
             outcome: Label { text, tone },
             says: check.says.clone(),
             rule: rule(run, check),
             upstream: check.upstream.clone(),
-            measured,
+            measured: measured(run, check, cases),
         }
     }
 }
@@ -67,6 +62,21 @@ fn rule(run: &Run, check: &Check) -> String {
     format!("{}{subject} {bounds}{other}", Key::of(check))
 }
 
+/// Of a check that does not hold, only the variants that kept it from holding.
+fn measured(run: &Run, check: &Check, cases: &[Case]) -> Vec<String> {
+    let Some(first) = cases.first() else { return vec![why_skipped(run, check)] };
+    if run.variants.len() == 1 || (cases.len() == 1 && check.variant.as_deref() == Some(first.variant)) {
+        return vec![evidence(first)];
+    }
+    if cases.len() == run.variants.len() && cases.iter().all(|case| evidence(case) == evidence(first)) {
+        return vec![format!("every variant: {}", evidence(first))];
+    }
+    let holds = |case: &Case| case.outcome == Outcome::Holds;
+    let all_hold = cases.iter().all(holds);
+    let telling = cases.iter().filter(|case| all_hold || !holds(case));
+    telling.map(|case| format!("{}: {}", quoted(case.variant), evidence(case))).collect()
+}
+
 fn evidence(case: &Case) -> String {
     let unproven = if case.outcome == Outcome::NoAnswer { ", which does not settle it" } else { "" };
     match &case.evidence {
@@ -86,8 +96,8 @@ fn evidence(case: &Case) -> String {
 }
 
 fn why_skipped(run: &Run, check: &Check) -> String {
-    let named = [&check.variant, &check.relative_to].into_iter().flatten();
-    let missing = named.filter(|name| run.variants.iter().all(|variant| variant.family() != *name));
+    let wanted = [&check.variant, &check.relative_to].into_iter().flatten();
+    let missing = wanted.filter(|name| run.variants.iter().all(|variant| variant.family() != *name));
     match text::listed(missing.map(|name| quoted(name))) {
         names if names.is_empty() => "no other variant ran".to_owned(),
         names => format!("{names} did not run"),

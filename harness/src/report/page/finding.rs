@@ -26,7 +26,7 @@ pub fn sentence(analysis: &Analysis) -> String {
     let worse = analysis.comparisons.iter().find(|comparison| comparison.verdict() == Verdict::Worse);
     let figures = match (worse.or(analysis.comparisons.first()), &variants[..]) {
         (Some(pair), _) if variants.len() == 2 || worse.is_some() => one_pair(analysis, pair),
-        (_, [Variant { sweep: Some(sweep), .. }, _, ..]) => sweep_ends(analysis, &sweep.key),
+        (_, [Variant { sweep: Some(sweep), .. }, _, ..]) => sweep_ends(analysis, sweep.short_key()),
         (_, [only]) => lone(analysis, only),
         _ => several(analysis),
     };
@@ -123,15 +123,19 @@ pub fn growth(analysis: &Analysis) -> Vec<String> {
         let exact = curve.iter().filter(|point| point.1.ceiling().is_finite());
         let points: Option<Vec<_>> = exact.map(|(sweep, figure)| Some((sweep.number()?, figure.value))).collect();
         let Growth { slope, exponent } = Growth::fit(&points?)?;
-        let (Sweep { key, .. }, Figure { unit, .. }) = curve[0];
-        let slope = format!("{} per unit of {key}", text::difference(unit, slope));
-        let shape =
-            exponent.map_or_else(|| format!("by {slope}"), |exponent| format!("as {key}^{exponent:.2} ({slope})"));
+        let key = curve[0].0.short_key();
+        let slope = format!("{} per unit of {key}", text::difference(curve[0].1.unit, slope));
+        let shape = match exponent {
+            Some(exponent) if exponent.abs() < 0.005 => "is flat".to_owned(),
+            Some(exponent) if exponent < 0.0 => format!("falls as 1/{key}^{:.2} ({slope})", -exponent),
+            Some(exponent) => format!("grows as {key}^{exponent:.2} ({slope})"),
+            None => format!("changes by {slope}"),
+        };
         Some(shape + &whose(analysis, family))
     };
     let sentence = |key: &Key| {
         let fits = listed(curves(analysis, *key).into_iter().filter_map(fit));
-        (!fits.is_empty()).then(|| format!("{} grows {fits}.", capitalised(&title(analysis.run, *key))))
+        (!fits.is_empty()).then(|| format!("{} {fits}.", capitalised(&title(analysis.run, *key))))
     };
     analysis.compared.iter().filter_map(sentence).collect()
 }

@@ -38,8 +38,8 @@ pub fn left_out(run: &Run) -> Vec<Note> {
     gather(run, |trial| {
         let ending = match trial.status {
             Status::Finished => None,
-            Status::Running => Some("was killed, or is still running".to_owned()),
-            Status::Interrupted => Some("was interrupted".to_owned()),
+            Status::Running => Some("killed, or still running".to_owned()),
+            Status::Interrupted => Some("interrupted".to_owned()),
             Status::Failed => Some(format!("failed: {}", trial.failure.as_deref().unwrap_or("no reason was recorded"))),
         };
         ending

@@ -10,7 +10,10 @@ use crate::{
         figures::{Figure, Key},
     },
     report::text::{self, ABSENT},
-    results::{record::Run, rows::Qualifier},
+    results::{
+        record::{Run, Variant},
+        rows::Qualifier,
+    },
     scenario::claims::ALL_PHASES,
 };
 
@@ -67,7 +70,7 @@ fn row<'a>(analysis: &Analysis<'a>, key: Key<'a>, footnotes: &mut IndexSet<&'sta
     let shown = |name| figures.median(name, key).or_else(|| figures.untrusted(name, key));
     let shown: Vec<_> = run.variants.iter().map(|variant| shown(&variant.name)).collect();
     let largest = shown.iter().flatten().map(|figure| figure.value).fold(0.0, f64::max);
-    let cell = |(variant, figure): (&'a crate::results::record::Variant, &Option<Figure>)| {
+    let cell = |(variant, figure): (&'a Variant, &Option<Figure>)| {
         let Some(figure) = figure else {
             return Cell { text: ABSENT.into(), range: None, change: None, percent: None };
         };

@@ -58,6 +58,7 @@ fn row<'a>(analysis: &Analysis<'a>, comparison: &Comparison<'a>) -> VerdictRow {
         (f64::NEG_INFINITY, f64::INFINITY) => "unbounded".to_owned(),
         (f64::NEG_INFINITY, high) => format!("at most {}", show(&change, high)),
         (low, f64::INFINITY) => format!("at least {}", show(&change, low)),
+        (low, high) if show(&change, low) == show(&change, high) => "no spread".to_owned(),
         (low, high) => format!("{} to {}", show(&change, low), show(&change, high)),
     };
     VerdictRow {

@@ -54,8 +54,7 @@ pub fn against_step(analysis: &Analysis, plot: &Plot) -> Option<Chart> {
     let axis = Axis::covering(steps.values().map(|step| *step as f64), Unit::Count);
     let curve = |variant| {
         let figure = |key| analysis.figures.median(variant, key).or_else(|| analysis.figures.untrusted(variant, key));
-        let point =
-            |(phase, step): (&_, &u64)| Some((axis.position(*step as f64), figure(Key { phase: *phase, metric })?));
+        let point = |(&phase, &step)| Some((axis.position(step as f64), figure(Key { phase, metric })?));
         (variant, steps.iter().filter_map(point).collect())
     };
     let curves = analysis.run.variants.iter().map(|variant| curve(variant.name.as_str())).collect();

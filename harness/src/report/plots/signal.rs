@@ -10,6 +10,9 @@ use crate::results::{
 /// Read from the operating system, at other times than the same source's scraped metrics.
 const PROCESS_METRICS: [&str; 2] = ["cpu_seconds_total", "rss_bytes"];
 
+/// CPU time moves in ticks of 10 ms, and one tick in a shorter interval would look like a spike.
+const SHORTEST_CPU_INTERVAL: f64 = 0.1;
+
 /// The sum of a source's series that have all these labels.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Signal<'a> {
@@ -63,7 +66,11 @@ impl Signal<'_> {
                 && PROCESS_METRICS.contains(&series.metric.as_str()) == PROCESS_METRICS.contains(&self.metric)
                 && label_value(&series.labels, "replica") == replica
         };
-        times(trial.series.iter().filter(together).map(|series| &series.points[..]))
+        let mut clock = times(trial.series.iter().filter(together).map(|series| &series.points[..]));
+        if PROCESS_METRICS.contains(&self.metric) {
+            clock.dedup_by(|later, earlier| *later - *earlier < SHORTEST_CPU_INTERVAL);
+        }
+        clock
     }
 }
 
@@ -84,7 +91,7 @@ fn rate(counters: &[&Series], clock: &[f64]) -> Vec<Point> {
         let mut previous = 0.0;
         for &(time, value) in &counter.points {
             let at = clock.partition_point(|tick| *tick < time);
-            if at > 0 {
+            if at > 0 && at < clock.len() {
                 // A counter that fell belongs to a process that restarted from zero.
                 rates[at].1 += if value < previous { value } else { value - previous } / (time - clock[at - 1]);
             }

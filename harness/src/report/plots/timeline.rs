@@ -127,15 +127,13 @@ fn axis(phases: &IndexMap<&str, (f64, bool)>) -> Horizontal {
     axis
 }
 
-/// The part of a line between two times, with points added where it crosses them.
+/// The part of a line between two times. A value holds up to each, so that no phase shows what the next one did.
 fn clipped(line: &[Point], start: f64, end: f64) -> Vec<Point> {
-    let first = line.partition_point(|point| point.0 < start);
-    let past = line.partition_point(|point| point.0 <= end).max(first);
-    let crossing = |next: usize, time: f64| {
-        let (before, after) = (line.get(next.checked_sub(1)?)?, line.get(next)?);
-        Some((time, before.1 + (after.1 - before.1) * (time - before.0) / (after.0 - before.0)))
-    };
-    crossing(first, start).into_iter().chain(line[first..past].iter().copied()).chain(crossing(past, end)).collect()
+    let first = line.partition_point(|point| point.0 <= start);
+    let past = line.partition_point(|point| point.0 < end).max(first);
+    let held = |next: usize, time: f64| line.get(next).and(line[..next].last()).map(|point| (time, point.1));
+    let last = line.get(past).copied().filter(|point| point.0 <= end).or_else(|| held(past, end));
+    held(first, start).into_iter().chain(line[first..past].iter().copied()).chain(last).collect()
 }
 
 #[cfg(test)]
@@ -152,7 +150,7 @@ mod tests {
 
     #[test]
     fn a_phase_between_two_samples_still_has_a_line() {
-        assert_eq!(clipped(&[(0.0, 0.0), (4.0, 8.0)], 1.0, 2.0), [(1.0, 2.0), (2.0, 4.0)]);
+        assert_eq!(clipped(&[(0.0, 3.0), (4.0, 8.0)], 1.0, 2.0), [(1.0, 3.0), (2.0, 3.0)]);
         assert_eq!(clipped(&[(0.0, 0.0), (4.0, 8.0)], 5.0, 6.0), []);
     }
 }

@@ -1,0 +1,73 @@
+//! Many runs as one line for each scenario, variant and metric.
+
+use indexmap::IndexMap;
+
+use super::{
+    Analysis,
+    figures::{Figure, Figures, Key},
+    trend::{Level, levels},
+};
+use crate::{
+    results::{record::Run, store::Results},
+    scenario::claims::ALL_PHASES,
+};
+
+/// The runs of one scenario with one set of parameters, oldest first.
+pub struct History<'a> {
+    pub runs: Vec<&'a Results>,
+    /// What the latest run compares and checks.
+    pub key_metrics: Vec<Key<'a>>,
+    /// For those metrics and the rest of phase `all`: each variant's trend.
+    pub trends: IndexMap<Key<'a>, IndexMap<&'a str, Trend>>,
+}
+
+#[derive(Default)]
+pub struct Trend {
+    /// A position in [`History::runs`], and that run's median.
+    pub figures: Vec<(usize, Figure)>,
+    /// Their ranges index `figures`.
+    pub levels: Vec<Level>,
+}
+
+impl<'a> History<'a> {
+    pub fn all(runs: &'a [Results]) -> Vec<Self> {
+        let mut runs: Vec<_> = runs.iter().collect();
+        runs.sort_by_key(|results| (&results.run.scenario.name, results.run.started));
+        let mut groups: IndexMap<_, Vec<_>> = IndexMap::new();
+        for results in runs {
+            let scenario = &results.run.scenario;
+            let mut params: Vec<_> = scenario.params.iter().map(|(name, value)| (name, value.to_string())).collect();
+            params.sort();
+            groups.entry((&scenario.name, params)).or_default().push(results);
+        }
+        groups.into_values().map(Self::of).collect()
+    }
+
+    pub fn latest(&self) -> &'a Run {
+        &self.runs[self.runs.len() - 1].run
+    }
+
+    fn of(runs: Vec<&'a Results>) -> Self {
+        let latest = runs[runs.len() - 1];
+        let key_metrics = Analysis::of(&latest.run, &latest.summary).key_metrics();
+        let mut trends: IndexMap<_, IndexMap<_, Trend>> =
+            key_metrics.iter().map(|key| (*key, IndexMap::new())).collect();
+        for (position, Results { run, summary, .. }) in runs.iter().copied().enumerate() {
+            let followed = |key: &Key| key.phase == ALL_PHASES || key_metrics.contains(key);
+            let rows = summary.iter().filter(|row| followed(&Key { phase: &row.phase, metric: &row.metric }));
+            let figures = Figures::new(run, rows);
+            for (key, variant) in figures.keys.iter().flat_map(|key| run.variants.iter().map(move |it| (*key, it))) {
+                if let Some(figure) = figures.median(&variant.name, key) {
+                    let trend = trends.entry(key).or_default().entry(variant.name.as_str()).or_default();
+                    trend.figures.push((position, figure));
+                }
+            }
+        }
+        trends.retain(|_, variants| !variants.is_empty());
+        for trend in trends.values_mut().flat_map(IndexMap::values_mut) {
+            let values: Vec<_> = trend.figures.iter().map(|(_, figure)| figure.value).collect();
+            trend.levels = levels(&values, latest.run.scenario.compare.tolerance.value);
+        }
+        Self { runs, key_metrics, trends }
+    }
+}

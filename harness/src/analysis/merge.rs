@@ -1,0 +1,121 @@
+//! Two stored runs as one, so that `compare` judges and reports them as any run's variants.
+
+use anyhow::{Result, anyhow, ensure};
+use indexmap::IndexSet;
+
+use super::{Analysis, verdict::Design};
+use crate::{
+    exit::bad_input,
+    results::{
+        record::{Gate, Run, Status, Trial, Variant},
+        rows::SummaryRow,
+        store::Results,
+    },
+};
+
+/// The parts of a scenario that say what work is done and how it is counted. The rest says what is under test.
+const WORK: [&str; 3] = ["phases", "nodes", "metrics"];
+
+pub struct Merged {
+    /// Its variants come in pairs: one of the base run, then its match in the new run.
+    run: Run,
+    summary: Vec<SummaryRow>,
+    design: Design,
+}
+
+impl Merged {
+    pub fn new(base: &Results, new: &Results) -> Result<Self> {
+        let pairs = same_work(&base.run, &new.run).and_then(|()| matches(&base.run, &new.run)).map_err(|why| {
+            bad_input(anyhow!("cannot compare {} with {}: {why}", base.dir.display(), new.dir.display()))
+        })?;
+        let same_host = base.run.host.is_like(&new.run.host) && base.run.cluster == new.run.cluster;
+        let mut run = Run {
+            id: format!("{} against {}", new.run.id, base.run.id),
+            gate: Some(Gate::Fixed),
+            status: Status::Finished,
+            variants: Vec::new(),
+            trials: Vec::new(),
+            warnings: Vec::new(),
+            ..new.run.clone()
+        };
+        run.scenario.checks.clear();
+        run.scenario.plots.clear();
+        run.scenario.upstream = None;
+        if !same_host {
+            let [from, to] = [&base.run, &new.run].map(|run| format!("{} (cluster {})", run.host, run.cluster));
+            run.warnings.push(format!("Different hosts, so times, rates and memory get no verdict: {from}, then {to}"));
+        }
+        let design = if same_host { Design::SeparateRuns } else { Design::SeparateHosts };
+        let mut merged = Self { run, summary: Vec::new(), design };
+        for pair in &pairs {
+            for (side, results, variant) in [("base", base, pair[0]), ("new", new, pair[1])] {
+                let name = if pairs.len() == 1 { side.to_owned() } else { format!("{side}: {}", variant.name) };
+                merged.add(results, variant, &name);
+            }
+        }
+        for (side, results) in [base, new].into_iter().enumerate() {
+            merged.note(results, |variant| pairs.iter().any(|pair| pair[side].name == variant.name));
+        }
+        Ok(merged)
+    }
+
+    fn add(&mut self, results: &Results, variant: &Variant, name: &str) {
+        self.run.variants.push(Variant { name: name.to_owned(), sweep: None, ..variant.clone() });
+        let trials = results.run.trials.iter().filter(|trial| trial.variant == variant.name);
+        self.run.trials.extend(trials.map(|trial| Trial { variant: name.to_owned(), ..trial.clone() }));
+        let rows = results.summary.iter().filter(|row| row.variant == variant.name);
+        self.summary.extend(rows.map(|row| SummaryRow { variant: name.to_owned(), ..row.clone() }));
+    }
+
+    /// Carries over what concerns a whole run.
+    fn note(&mut self, results: &Results, is_matched: impl Fn(&Variant) -> bool) {
+        let dir = results.dir.display();
+        if results.run.status != Status::Finished {
+            self.run.status = Status::Running;
+            self.run.warnings.push(format!("The run in {dir} did not finish"));
+        }
+        for variant in results.run.variants.iter().filter(|variant| !is_matched(variant)) {
+            self.run.warnings.push(format!("Only {dir} has the variant “{}”, so it is not compared", variant.name));
+        }
+    }
+
+    pub fn analysis(&self) -> Analysis<'_> {
+        let pairs: Vec<_> = self.run.variants.chunks(2).map(|pair| (&pair[0], &pair[1])).collect();
+        Analysis::of_pairs(&self.run, &self.summary, &pairs, self.design)
+    }
+}
+
+fn same_work(base: &Run, new: &Run) -> Result<()> {
+    let (base, new) = (&base.scenario, &new.scenario);
+    ensure!(base.name == new.name, "they ran different scenarios, `{}` and `{}`", base.name, new.name);
+    for name in base.params.keys().chain(new.params.keys()) {
+        let [from, to] = [base, new].map(|it| it.params.get(name).map_or("unset".to_owned(), ToString::to_string));
+        ensure!(
+            from == to,
+            "the parameter `{name}` is {from} in one and {to} in the other; use the same --set for both"
+        );
+    }
+    for part in WORK {
+        let same = base.definition.get(part) == new.definition.get(part);
+        ensure!(same, "the scenario's `{part}` changed between them; run the baseline again with the new scenario");
+    }
+    Ok(())
+}
+
+/// Variants match by name; two runs of one variant each match whatever the names.
+fn matches<'a>(base: &'a Run, new: &'a Run) -> Result<Vec<[&'a Variant; 2]>> {
+    let namesake = |ours: &'a Variant| Some([ours, new.variants.iter().find(|theirs| theirs.name == ours.name)?]);
+    let pairs: Vec<_> = match (&base.variants[..], &new.variants[..]) {
+        ([ours], [theirs]) => vec![[ours, theirs]],
+        (variants, _) => variants.iter().filter_map(namesake).collect(),
+    };
+    ensure!(!pairs.is_empty(), "they have no variant's name in common; give both the same names with --variant");
+    for [ours, theirs] in &pairs {
+        let keys: IndexSet<_> = ours.keys.keys().chain(theirs.keys.keys()).collect();
+        for key in keys.into_iter().filter(|key| key.starts_with("params.")) {
+            let same = ours.keys.get(key) == theirs.keys.get(key);
+            ensure!(same, "the variant “{}” has different parameters in them: `{key}`", theirs.name);
+        }
+    }
+    Ok(pairs)
+}
