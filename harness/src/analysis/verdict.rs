@@ -37,6 +37,7 @@ pub enum Design {
     SeparateHosts,
 }
 
+/// In the order in which a reader needs to hear of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
     Worse,

@@ -173,8 +173,13 @@ impl Canvas<'_> {
                 self.area.draw(&Rectangle::new([(from, self.top - ROW), (to, bottom)], SHADE.filled()))?;
             }
             self.path(vec![(from, self.top - ROW), (from, bottom)], RULE.stroke_width(1))?;
-            if to - from >= 64 || text_width(&band.name, FONT) + 12 <= to - from {
-                self.label(&fitted(&band.name, to - from - 12, FONT), (from + 8, self.top - ROW / 2), HPos::Left)?;
+            // Of a repeated phase's name, the step is what tells it from its neighbours.
+            let room = to - from - 12;
+            let step = band.name.rsplit('-').next().filter(|step| step.parse::<u64>().is_ok());
+            let mut names = std::iter::once(band.name.as_str()).chain(step);
+            let name = names.find(|name| text_width(name, FONT) <= room);
+            if let Some(name) = name.or((room >= 64).then_some(&band.name)) {
+                self.label(&fitted(name, room, FONT), (from + 8, self.top - ROW / 2), HPos::Left)?;
             }
         }
         let mut free_from = 0;

@@ -1,5 +1,7 @@
 //! The gate's error rates, in seeded simulation. docs/gating.md shows how to try another noise level.
 
+#![allow(clippy::print_stdout)]
+
 use planebench::{
     analysis::gate::{MOST_REPEATS, wants_another_repeat},
     exit::Exit,
@@ -104,14 +106,14 @@ fn a_quiet_host_needs_about_three_rounds() {
 /// However the gate picks its moment to stop, the intervals that it reports hold.
 #[test]
 fn intervals_hold_at_every_look_together() {
-    let misses = |(mut host, mut results): (Host, MadeUp)| {
+    let ever_wrong = |(mut host, mut results): (Host, MadeUp)| {
         (0..MOST_REPEATS).any(|_| {
             host.round(&mut results, ("wait", 1.0));
             let changes = results.analysis().comparisons.into_iter().filter_map(|it| it.change.ok());
             changes.map(|change| change.interval()).any(|(low, high)| low > 0.0 || high < 0.0)
         })
     };
-    let missed: Vec<_> = gates(setting("NOISE", NOISE)).map(misses).collect();
+    let missed: Vec<_> = gates(setting("NOISE", NOISE)).map(ever_wrong).collect();
     let share = missed.iter().filter(|missed| **missed).count() as f64 / missed.len() as f64;
     println!("some interval missed at some look in {share:.4} of the gates");
     assert!(share <= 0.05);

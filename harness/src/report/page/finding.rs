@@ -23,9 +23,10 @@ const VARIANTS: usize = 4;
 
 pub fn sentence(analysis: &Analysis) -> String {
     let variants = &analysis.run.variants;
-    let worse = analysis.comparisons.iter().find(|comparison| comparison.verdict() == Verdict::Worse);
-    let figures = match (worse.or(analysis.comparisons.first()), &variants[..]) {
-        (Some(pair), _) if variants.len() == 2 || worse.is_some() => one_pair(analysis, pair),
+    let telling = analysis.comparisons.iter().min_by_key(|comparison| comparison.verdict());
+    let one_will_do = variants.len() == 2 || !analysis.design.is_paired();
+    let figures = match (telling, &variants[..]) {
+        (Some(pair), _) if one_will_do || pair.verdict() == Verdict::Worse => one_pair(analysis, pair),
         (_, [Variant { sweep: Some(sweep), .. }, _, ..]) => sweep_ends(analysis, sweep.short_key()),
         (_, [only]) => lone(analysis, only),
         _ => several(analysis),
@@ -127,6 +128,7 @@ pub fn growth(analysis: &Analysis) -> Vec<String> {
         let slope = format!("{} per unit of {key}", text::difference(curve[0].1.unit, slope));
         let shape = match exponent {
             Some(exponent) if exponent.abs() < 0.005 => "is flat".to_owned(),
+            Some(exponent) if exponent.abs() < 0.1 => format!("is nearly flat ({key}^{exponent:.2})"),
             Some(exponent) if exponent < 0.0 => format!("falls as 1/{key}^{:.2} ({slope})", -exponent),
             Some(exponent) => format!("grows as {key}^{exponent:.2} ({slope})"),
             None => format!("changes by {slope}"),

@@ -93,7 +93,8 @@ fn rate(counters: &[&Series], clock: &[f64]) -> Vec<Point> {
             let at = clock.partition_point(|tick| *tick < time);
             if at > 0 && at < clock.len() {
                 // A counter that fell belongs to a process that restarted from zero.
-                rates[at].1 += if value < previous { value } else { value - previous } / (time - clock[at - 1]);
+                let increase = if value < previous { value } else { value - previous };
+                rates[at].1 += increase / (clock[at] - clock[at - 1]);
             }
             previous = value;
         }
@@ -151,6 +152,12 @@ mod tests {
             ],
         );
         assert_eq!(rates[1..], [(1.0, 0.0), (2.0, 15.0), (4.0, 3.0)]);
+    }
+
+    #[test]
+    fn one_cpu_tick_between_close_samples_is_no_spike() {
+        let cpu = ("cpu_seconds_total", "", &[(0.0, 0.0), (1.0, 0.5), (1.001, 0.51), (2.0, 1.0)][..]);
+        assert_eq!(values(cpu.0, &[cpu])[1..], [(1.0, 0.5), (2.0, 0.5)]);
     }
 
     #[test]

@@ -23,6 +23,9 @@ const LEAST_SHARE: f64 = 0.6;
 /// Ticks across the whole width.
 const TICKS: f64 = 9.0;
 
+/// More bands than this are too narrow for ticks of their own.
+const MOST_BANDS_WITH_SCALES: usize = 7;
+
 pub struct Timeline<'a> {
     legend: Vec<String>,
     axis: Horizontal,
@@ -104,27 +107,37 @@ fn axis(phases: &IndexMap<&str, (f64, bool)>) -> Horizontal {
     let least = [least(false), least(true)];
     let weight = |seconds: f64, measured: bool| seconds.max(least[usize::from(measured)]);
     let [set_up, measured] = [false, true].map(|kind| of_kind(kind).map(|seconds| weight(seconds, kind)).sum::<f64>());
-    let set_up_share = if measured > 0.0 && set_up > 0.0 {
-        (set_up / (set_up + measured)).clamp(0.1, SET_UP_SHARE)
-    } else {
-        set_up.min(1.0).ceil()
-    };
+    let share = set_up / (set_up + measured);
+    let set_up_share = if measured > 0.0 && set_up > 0.0 { share.clamp(0.1, SET_UP_SHARE) } else { share };
 
-    let mut axis = Horizontal { title: "time since each phase began".into(), ..Horizontal::default() };
-    let mut from = 0.0;
+    let mut bands: Vec<Band> = Vec::new();
     for (name, &(seconds, is_measured)) in phases {
         let per_second = if is_measured { (1.0 - set_up_share) / measured } else { set_up_share / set_up };
-        let width = weight(seconds, is_measured) * per_second;
-        let step = round_step(seconds / (width * TICKS).max(2.4));
-        // A tick too near the band's end would crowd out the next band's zero.
-        let room = if from + width > 0.999 { width } else { width - 0.055 };
-        let ticks = (0..).map(|index| f64::from(index) * step).map(|time| (time / seconds * width, time));
-        let ticks = ticks.take_while(|tick| tick.0 <= room);
-        axis.ticks.extend(ticks.map(|(offset, time)| (from + offset, label(time, Unit::Seconds))));
-        axis.bands.push(Band { name: (*name).to_owned(), from, to: from + width, shaded: !is_measured });
-        from += width;
+        let from = bands.last().map_or(0.0, |band| band.to);
+        let to = from + weight(seconds, is_measured) * per_second;
+        bands.push(Band { name: (*name).to_owned(), from, to, shaded: !is_measured });
     }
-    axis
+    let timed = bands.iter().zip(phases.values().map(|phase| phase.0));
+    let (title, ticks) = if bands.len() <= MOST_BANDS_WITH_SCALES {
+        ("time since each phase began", timed.flat_map(|(band, seconds)| scale(band, seconds)).collect())
+    } else {
+        let starts = timed.scan(0.0, |elapsed, (band, seconds)| {
+            let start = std::mem::replace(elapsed, *elapsed + seconds);
+            Some((band.from, label(start, Unit::Seconds)))
+        });
+        ("time at which each phase began, if all took their longest", starts.collect())
+    };
+    Horizontal { title: title.into(), ticks, bands }
+}
+
+fn scale(band: &Band, seconds: f64) -> impl Iterator<Item = (f64, String)> {
+    let width = band.to - band.from;
+    let step = round_step(seconds / (width * TICKS).max(2.4));
+    // A tick too near the band's end would crowd out the next band's zero.
+    let room = if band.to > 0.999 { width } else { width - 0.055 };
+    let times = (0..).map(move |index| f64::from(index) * step);
+    let ticks = times.map(move |time| (time / seconds * width, time)).take_while(move |tick| tick.0 <= room);
+    ticks.map(|(offset, time)| (band.from + offset, label(time, Unit::Seconds)))
 }
 
 /// The part of a line between two times. A value holds up to each, so that no phase shows what the next one did.
