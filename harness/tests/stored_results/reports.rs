@@ -4,6 +4,7 @@ use std::{fs, path::Path};
 
 use planebench::results::{
     record::{Gate, Status},
+    rows::SeriesRow,
     store::Results,
 };
 use tempfile::{TempDir, tempdir};
@@ -131,6 +132,28 @@ fn a_sweep_gets_a_plot_and_its_growth() {
     let versions = sweep(["1.31.4", "1.32.3"]);
     assert!(!versions.printed.contains("grows"));
     assert_mentions(&versions.file("plots/wait.svg"), &["1.31.4", "1.32.3"]);
+}
+
+#[test]
+fn only_the_busiest_queues_are_drawn() {
+    let mut results = MadeUp::new().with("only", "wait", &[1.0]).sampled();
+    for sample in std::mem::take(&mut results.series) {
+        for queue in 0..40 {
+            let done = f64::from(queue) * sample.time_s;
+            let metrics =
+                [("depth", done), ("queue_duration_seconds_count", done), ("queue_duration_seconds_sum", done / 4.0)];
+            results.series.extend(metrics.map(|(metric, value)| SeriesRow {
+                metric: format!("workqueue_{metric}"),
+                labels: format!("name=q{queue}"),
+                value,
+                ..sample.clone()
+            }));
+        }
+    }
+    let report = Reported::of(&results);
+    assert_eq!(fs::read_dir(report.dir.path().join("run/plots")).unwrap().count(), 6);
+    assert_mentions(&report.file("plots/apiserver-depth-of-q37.svg"), &["\n80\n"]);
+    assert_mentions(&report.file("plots/apiserver-mean-wait-in-q39.svg"), &["250 ms"]);
 }
 
 #[test]
