@@ -3,4 +3,5 @@
 pub mod binaries;
 pub mod detached;
 pub mod local;
+pub mod named;
 pub mod process;

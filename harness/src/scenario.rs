@@ -1,4 +1,12 @@
 //! Scenario files: parse, resolve parameters and variants, validate.
 
+pub mod builtin;
 pub mod claims;
 pub mod component;
+mod file;
+mod params;
+pub mod plan;
+pub mod schema;
+pub mod spec;
+mod validate;
+pub mod variant;

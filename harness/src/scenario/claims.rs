@@ -7,7 +7,10 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::units::{Amount, Unit};
+use crate::{
+    measure::series::Selector,
+    units::{Amount, Unit},
+};
 
 /// The phase that covers all measured phases.
 pub const ALL_PHASES: &str = "all";
@@ -91,6 +94,13 @@ pub struct Plot {
     /// In place of `source` and `series`: draws this metric against the step of repeated phases.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub metric: Option<String>,
+}
+
+impl Plot {
+    /// The series that it draws against time.
+    pub fn selector(&self) -> Option<Selector> {
+        Some(Selector { source: self.source.clone()?, metric: self.series.clone()?, labels: self.labels.clone() })
+    }
 }
 
 /// Which way a metric improves.

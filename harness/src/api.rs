@@ -1,0 +1,15 @@
+//! Talking to an apiserver: the measured HTTP/2 client, watches, and the record of what was created.
+//!
+//! kube reads the kubeconfig and supplies credentials. Its own client speaks HTTP/1.1, retries unseen and costs
+//! twice the CPU, so requests go over h2 directly.
+
+pub mod call;
+pub mod cleanup;
+pub mod client;
+pub mod created;
+pub mod endpoint;
+pub mod failure;
+pub mod hub;
+pub mod object;
+pub mod resource;
+pub mod watch;

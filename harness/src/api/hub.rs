@@ -1,0 +1,90 @@
+//! One watch for each resource, shared by all who follow it: a second would cost both sides as much again.
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, HashMap},
+    rc::Rc,
+};
+
+use anyhow::{Context, Result};
+use tokio::{task::JoinSet, time::Instant};
+
+use super::{
+    client::Client,
+    resource::Resource,
+    watch::{Event, Observer, Watch},
+};
+
+pub struct Hub {
+    client: Client,
+    selector: Option<String>,
+    audiences: RefCell<HashMap<Resource, Rc<Audience>>>,
+    /// By resource: how often its watch broke, and the first cause.
+    breaks: Rc<RefCell<BTreeMap<String, (u64, String)>>>,
+    /// Dropping the hub ends its watches.
+    tasks: RefCell<JoinSet<()>>,
+}
+
+#[derive(Default)]
+struct Audience(RefCell<Vec<Rc<dyn Observer>>>);
+
+impl Observer for Audience {
+    fn observe(&self, event: &Event<'_>) {
+        self.0.borrow().iter().for_each(|observer| observer.observe(event));
+    }
+
+    fn relisting(&self, resource: &Resource) {
+        self.0.borrow().iter().for_each(|observer| observer.relisting(resource));
+    }
+
+    fn relisted(&self, resource: &Resource, began: Instant) {
+        self.0.borrow().iter().for_each(|observer| observer.relisted(resource, began));
+    }
+}
+
+impl Hub {
+    /// Its watches see the objects whose labels match `selector`.
+    pub fn new(client: Client, selector: Option<String>) -> Self {
+        Self { client, selector, audiences: RefCell::default(), breaks: Rc::default(), tasks: RefCell::default() }
+    }
+
+    /// Shows `observer` every change from now on. Only a resource's first observer is shown what already exists.
+    pub async fn join(&self, resource: &Resource, observer: Rc<dyn Observer>) -> Result<()> {
+        let existing = self.audiences.borrow().get(resource).cloned();
+        let audience = existing.clone().unwrap_or_default();
+        audience.0.borrow_mut().push(observer);
+        if existing.is_none() {
+            self.audiences.borrow_mut().insert(resource.clone(), audience.clone());
+            self.watch_alone(resource, self.selector.clone(), audience).await?;
+        }
+        Ok(())
+    }
+
+    /// Starts a watch of the observer's own, which shows it what already exists, and lasts as long as the hub.
+    pub async fn watch_alone(
+        &self,
+        resource: &Resource,
+        selector: Option<String>,
+        observer: Rc<dyn Observer>,
+    ) -> Result<()> {
+        let opened = Watch::open(self.client.clone(), resource.clone(), "", selector, &*observer).await;
+        let watch = opened.with_context(|| format!("cannot watch {}", resource.plural))?;
+        let breaks = self.breaks.clone();
+        self.tasks.borrow_mut().spawn_local(async move {
+            let note = |resource: &Resource, failure: &_| {
+                let mut breaks = breaks.borrow_mut();
+                breaks.entry(resource.plural.to_string()).or_insert_with(|| (0, format!("{failure}"))).0 += 1;
+            };
+            watch.follow(&*observer, note).await;
+        });
+        Ok(())
+    }
+
+    /// A sentence for each watch that broke since the last call.
+    pub fn take_breaks(&self) -> Vec<String> {
+        let describe = |(resource, (count, cause))| {
+            format!("the watch on {resource} broke {count} time(s) ({cause}); timings across a break are approximate")
+        };
+        self.breaks.take().into_iter().map(describe).collect()
+    }
+}

@@ -1,0 +1,206 @@
+//! A kind of object as the API serves it, and the requests for it.
+
+use std::{cell::RefCell, collections::HashMap, rc::Rc, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use bytes::Bytes;
+use http::{Method, StatusCode};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{
+    call::{APPLY_PATCH, Call, JSON, Label, escape},
+    client::Client,
+};
+use crate::input::suggest;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Resource {
+    /// Empty for the core group.
+    pub group: Rc<str>,
+    pub version: Rc<str>,
+    pub plural: Rc<str>,
+    pub kind: Rc<str>,
+    pub namespaced: bool,
+}
+
+/// How a delete treats the object's dependents.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+pub enum Propagation {
+    #[default]
+    #[serde(alias = "background")]
+    Background,
+    #[serde(alias = "foreground")]
+    Foreground,
+    #[serde(alias = "orphan")]
+    Orphan,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Deletion {
+    pub propagation: Propagation,
+    /// In place of the object's own grace period.
+    pub grace: Option<Duration>,
+}
+
+impl Deletion {
+    pub const AT_ONCE: Self = Self { propagation: Propagation::Background, grace: Some(Duration::ZERO) };
+}
+
+impl Resource {
+    pub fn new(api_version: &str, plural: &str, kind: &str, namespaced: bool) -> Self {
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        Self { group: group.into(), version: version.into(), plural: plural.into(), kind: kind.into(), namespaced }
+    }
+
+    pub fn namespaces() -> Self {
+        Self::new("v1", "namespaces", "Namespace", false)
+    }
+
+    pub fn nodes() -> Self {
+        Self::new("v1", "nodes", "Node", false)
+    }
+
+    pub fn pods() -> Self {
+        Self::new("v1", "pods", "Pod", true)
+    }
+
+    pub fn api_version(&self) -> String {
+        if self.group.is_empty() { self.version.to_string() } else { format!("{}/{}", self.group, self.version) }
+    }
+
+    pub fn is(&self, group: &str, kind: &str) -> bool {
+        *self.group == *group && *self.kind == *kind
+    }
+
+    /// An empty `namespace` means all of them, and a cluster-scoped kind ignores it.
+    fn call(&self, method: Method, verb: &'static str, namespace: &str, name: Option<&str>) -> Call {
+        let mut path = String::with_capacity(128);
+        let root = if self.group.is_empty() { "/api" } else { "/apis/" };
+        path.extend([root, &self.group, "/", &self.version, "/"]);
+        if self.namespaced && !namespace.is_empty() {
+            path.push_str("namespaces/");
+            path.extend(escape(namespace).chain(["/"]));
+        }
+        path.push_str(&self.plural);
+        if let Some(name) = name {
+            path.extend(["/"].into_iter().chain(escape(name)));
+        }
+        let label = Label { verb, group: self.group.clone(), resource: self.plural.clone(), subresource: "" };
+        Call { method, path, label, accept: JSON, body: None, identity: None }
+    }
+
+    pub fn get(&self, namespace: &str, name: &str) -> Call {
+        self.call(Method::GET, "GET", namespace, Some(name))
+    }
+
+    pub fn list(&self, namespace: &str) -> Call {
+        self.call(Method::GET, "LIST", namespace, None)
+    }
+
+    pub fn watch(&self, namespace: &str) -> Call {
+        self.call(Method::GET, "WATCH", namespace, None).query("watch", "true")
+    }
+
+    /// For objects inside the run's namespaces. [`Created`](super::created::Created) makes the others.
+    pub fn create(&self, namespace: &str, body: impl Into<Bytes>) -> Call {
+        self.call(Method::POST, "POST", namespace, None).body(JSON, body)
+    }
+
+    /// A POST to one of an object's subresources, such as `eviction`.
+    pub fn post(&self, namespace: &str, name: &str, subresource: &'static str, body: impl Into<Bytes>) -> Call {
+        self.call(Method::POST, "POST", namespace, Some(name)).subresource(subresource).body(JSON, body)
+    }
+
+    pub fn replace(&self, namespace: &str, name: &str, body: impl Into<Bytes>) -> Call {
+        self.call(Method::PUT, "PUT", namespace, Some(name)).body(JSON, body)
+    }
+
+    pub fn patch(&self, namespace: &str, name: &str, content_type: &'static str, body: impl Into<Bytes>) -> Call {
+        let verb = if content_type == APPLY_PATCH { "APPLY" } else { "PATCH" };
+        self.call(Method::PATCH, verb, namespace, Some(name)).body(content_type, body)
+    }
+
+    /// There is no delete without a UID: by now, a name alone may be someone else's.
+    pub fn delete(&self, namespace: &str, name: &str, uid: &str, how: Deletion) -> Call {
+        let options = json!({
+            "preconditions": { "uid": uid },
+            "propagationPolicy": how.propagation,
+            "gracePeriodSeconds": how.grace.map(|grace| grace.as_secs()),
+        });
+        self.call(Method::DELETE, "DELETE", namespace, Some(name)).body(JSON, options.to_string())
+    }
+}
+
+/// Finds the resource for an `apiVersion` and a `kind`, asking once for each group-version.
+#[derive(Default)]
+pub struct Discovery(RefCell<HashMap<String, Vec<Served>>>);
+
+#[derive(Clone, Deserialize)]
+struct Served {
+    name: String,
+    kind: String,
+    namespaced: bool,
+}
+
+impl Discovery {
+    /// A kind that an earlier phase defined is served a moment after its CRD is Established.
+    const PATIENCE: Duration = Duration::from_secs(5);
+
+    pub async fn find_for(&self, client: &Client, manifest: &Value) -> Result<Resource> {
+        let field = |name: &str| manifest[name].as_str().with_context(|| format!("a manifest has no `{name}`"));
+        self.find(client, field("apiVersion")?, field("kind")?).await
+    }
+
+    pub async fn find(&self, client: &Client, api_version: &str, kind: &str) -> Result<Resource> {
+        let started = tokio::time::Instant::now();
+        for attempt in 0_u32.. {
+            let served = self.0.borrow().get(api_version).cloned().unwrap_or_default();
+            if let Some(found) = served.iter().find(|served| served.kind == kind) {
+                return Ok(Resource::new(api_version, &found.name, kind, found.namespaced));
+            }
+            if attempt > 0 && started.elapsed() > Self::PATIENCE {
+                let hint = suggest(kind, served.iter().map(|served| &served.kind));
+                bail!(
+                    "the cluster serves no kind `{kind}` in {api_version} ({hint}); \
+                     a custom kind needs its CRD made in an earlier phase"
+                );
+            }
+            tokio::time::sleep(Duration::from_millis(50) * attempt).await;
+            let served = Self::ask(client, api_version).await?;
+            self.0.borrow_mut().insert(api_version.to_owned(), served);
+        }
+        unreachable!("patience ends long before the attempts do")
+    }
+
+    async fn ask(client: &Client, api_version: &str) -> Result<Vec<Served>> {
+        #[derive(Deserialize)]
+        struct List {
+            resources: Vec<Served>,
+        }
+        let root = if api_version.contains('/') { "apis" } else { "api" };
+        match client.insist(Call::path(format!("/{root}/{api_version}"))).await {
+            Err(failure) if failure.is(StatusCode::NOT_FOUND) => Ok(Vec::new()),
+            answer => {
+                let body = answer.with_context(|| format!("cannot discover {api_version}"))?;
+                let list: List = serde_json::from_slice(&body)?;
+                Ok(list.resources.into_iter().filter(|served| !served.name.contains('/')).collect())
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_and_selectors_cannot_reshape_the_url() {
+        let deployments = Resource::new("apps/v1", "deployments", "Deployment", true);
+        assert_eq!(deployments.get("ns", "a/b?c").path, "/apis/apps/v1/namespaces/ns/deployments/a%2Fb%3Fc");
+        assert_eq!(
+            Resource::nodes().list("ns").query("labelSelector", "a=b&c").path,
+            "/api/v1/nodes?labelSelector=a%3Db%26c"
+        );
+    }
+}

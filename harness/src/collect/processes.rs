@@ -1,0 +1,75 @@
+//! CPU and memory of local processes and of the host, read from the OS, which costs them nothing.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use rustix::time::{ClockId, clock_gettime};
+use sysinfo::{CpuRefreshKind, MemoryRefreshKind, Pid, ProcessRefreshKind, ProcessesToUpdate, System};
+use tokio::time::Instant;
+
+use crate::{measure::series::Series, results::record::Host, scenario::component::HARNESS};
+
+pub const CPU: &str = "cpu_seconds_total";
+pub const RSS: &str = "rss_bytes";
+pub const HOST: &str = "host";
+pub const HOST_BUSY: &str = "cpu_busy_ratio";
+pub const HOST_AVAILABLE: &str = "memory_available_bytes";
+
+pub struct Processes {
+    system: System,
+    names: Vec<String>,
+    pids: Vec<Pid>,
+    host_read: Instant,
+}
+
+impl Processes {
+    /// Follows the harness, besides these components.
+    pub fn new<'a>(components: impl Iterator<Item = (&'a str, u32)>) -> Result<Self> {
+        let all = components.chain([(HARNESS, std::process::id())]);
+        let (names, pids) = all.map(|(name, pid)| (name.to_owned(), Pid::from_u32(pid))).unzip();
+        let mut system = System::new()?;
+        system.refresh_cpu_usage();
+        Ok(Self { system, names, pids, host_read: Instant::now() })
+    }
+
+    pub fn names(&self) -> &[String] {
+        &self.names
+    }
+
+    pub fn sample(&mut self, series: &mut Series, now: Instant) {
+        let what = ProcessRefreshKind::nothing().with_cpu().with_memory().without_tasks();
+        self.system.refresh_processes_specifics(ProcessesToUpdate::Some(&self.pids), true, what);
+        for (name, pid) in self.names.iter().zip(&self.pids) {
+            // A process that has exited and is not yet reaped has no memory, which is not a measured 0.
+            let Some(process) = self.system.process(*pid).filter(|process| process.memory() > 0) else { continue };
+            let cpu = if name == HARNESS { own_cpu() } else { Duration::from_millis(process.accumulated_cpu_time()) };
+            series.record(name, CPU, cpu.as_secs_f64(), now);
+            series.record(name, RSS, process.memory() as f64, now);
+        }
+        if now - self.host_read >= sysinfo::MINIMUM_CPU_UPDATE_INTERVAL {
+            self.host_read = now;
+            self.system.refresh_cpu_usage();
+            self.system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
+            series.record(HOST, HOST_BUSY, f64::from(self.system.global_cpu_usage()) / 100.0, now);
+            series.record(HOST, HOST_AVAILABLE, self.system.available_memory() as f64, now);
+        }
+    }
+}
+
+/// Exact, where other processes' is counted in ticks of 10 ms.
+fn own_cpu() -> Duration {
+    clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default()
+}
+
+pub fn describe_host() -> Result<Host> {
+    let mut system = System::new()?;
+    system.refresh_cpu_list(CpuRefreshKind::nothing());
+    system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
+    Ok(Host {
+        os: System::long_os_version().unwrap_or_else(|_| std::env::consts::OS.to_owned()),
+        arch: std::env::consts::ARCH.to_owned(),
+        cpu: system.cpus().first().map(|cpu| cpu.brand().trim().to_owned()).unwrap_or_default(),
+        cores: std::thread::available_parallelism()?.get(),
+        memory_bytes: system.total_memory(),
+    })
+}

@@ -1,0 +1,224 @@
+//! Reads a component's `/metrics`, sparsely enough not to disturb it.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::{BTreeMap, HashSet},
+    time::Duration,
+};
+
+use http::StatusCode;
+use tokio::time::Instant;
+
+use super::{
+    exposition::{Parser, Wanted},
+    processes::{CPU, RSS},
+};
+use crate::{
+    api::{
+        call::{Call, Label},
+        client::Client,
+        failure::Failure,
+    },
+    measure::series::{Reading, Series},
+    scenario::component::APISERVER,
+};
+
+pub const REQUESTS: &str = "apiserver_request_total";
+/// The labels by which the harness can tell its own requests from others'.
+pub const REQUEST_LABELS: [&str; 5] = ["code", "group", "resource", "subresource", "verb"];
+pub const CLIENT_REQUESTS: &str = "rest_client_requests_total";
+pub const QUEUE_DEPTH: &str = "workqueue_depth";
+pub const QUEUE_ADDS: &str = "workqueue_adds_total";
+pub const QUEUE_WAIT_SUM: &str = "workqueue_queue_duration_seconds_sum";
+pub const QUEUE_WAIT_COUNT: &str = "workqueue_queue_duration_seconds_count";
+pub const FAIRNESS_QUEUED: &str = "apiserver_flowcontrol_current_inqueue_requests";
+pub const FAIRNESS_REJECTED: &str = "apiserver_flowcontrol_rejected_requests_total";
+pub const FAIRNESS_WAIT_SUM: &str = "apiserver_flowcontrol_request_wait_duration_seconds_sum";
+pub const FAIRNESS_WAIT_COUNT: &str = "apiserver_flowcontrol_request_wait_duration_seconds_count";
+pub const HEAP: &str = "go_memstats_heap_inuse_bytes";
+const STARTED: &str = "process_start_time_seconds";
+
+/// What is read from every component, with the labels that are kept.
+const USUAL: &[(&str, &[&str])] = &[
+    (REQUESTS, &REQUEST_LABELS),
+    (CLIENT_REQUESTS, &["code", "method"]),
+    (QUEUE_DEPTH, &["name"]),
+    (QUEUE_ADDS, &["name"]),
+    (QUEUE_WAIT_SUM, &["name"]),
+    (QUEUE_WAIT_COUNT, &["name"]),
+    ("workqueue_unfinished_work_seconds", &["name"]),
+    (FAIRNESS_QUEUED, &["priority_level"]),
+    (FAIRNESS_REJECTED, &["priority_level"]),
+    (FAIRNESS_WAIT_SUM, &["priority_level"]),
+    (FAIRNESS_WAIT_COUNT, &["priority_level"]),
+    (HEAP, &[]),
+    (STARTED, &[]),
+];
+/// For a component that is not a local process: its own account of what the OS would tell.
+const SELF_REPORTED: [(&str, &str); 2] = [("process_cpu_seconds_total", CPU), ("process_resident_memory_bytes", RSS)];
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+/// A Go component spends about 14 ms of CPU on each megabyte of `/metrics`. This much a second is under 2% of a core.
+const BYTES_PER_SECOND: f64 = 1.25e6;
+
+pub struct Scraper {
+    pub source: String,
+    client: Client,
+    wanted: Wanted,
+    interval: Cell<Duration>,
+    /// Whether the interval may grow with the answer. Where variants are compared, it is one for all.
+    remote: bool,
+    last_read: Cell<Option<Instant>>,
+    started: Cell<Option<f64>>,
+    /// The queues that have had work.
+    busy: RefCell<HashSet<String>>,
+    /// The credentials may not read it, so there is no point in asking again.
+    denied: Cell<bool>,
+    pub restarts: Cell<u64>,
+    /// Since they were last taken.
+    pub warnings: RefCell<BTreeMap<&'static str, String>>,
+}
+
+impl Scraper {
+    /// `client` must share its count of requests with all the harness's clients of that server.
+    pub fn new(source: &str, client: Client, interval: Duration, remote: bool, series: &Series) -> Self {
+        let usual =
+            USUAL.iter().map(|(name, kept)| ((*name).into(), Some(kept.iter().map(|&label| label.into()).collect())));
+        let mut wanted: Wanted = usual.collect();
+        for selector in series.selectors(source).filter(|selector| ![CPU, RSS].contains(&selector.metric.as_str())) {
+            if let Some(kept) = wanted.entry(selector.metric.clone()).or_default() {
+                kept.extend(selector.labels.keys().cloned());
+            }
+        }
+        wanted.extend(SELF_REPORTED.iter().filter(|_| remote).map(|(name, _)| ((*name).to_owned(), None)));
+        Self {
+            source: source.to_owned(),
+            client,
+            wanted,
+            interval: interval.into(),
+            remote,
+            last_read: None.into(),
+            started: None.into(),
+            busy: RefCell::default(),
+            denied: false.into(),
+            restarts: 0.into(),
+            warnings: RefCell::default(),
+        }
+    }
+
+    /// Never returns.
+    pub async fn keep_reading(&self, series: &RefCell<Series>) {
+        let mut due = Instant::now();
+        loop {
+            due = (due + self.interval.get()).max(Instant::now());
+            tokio::time::sleep_until(due).await;
+            self.read(series, TIMEOUT).await;
+        }
+    }
+
+    /// Reads for a phase's start, unless the previous phase's end was a moment ago.
+    pub async fn read_first(&self, series: &RefCell<Series>) {
+        if self.last_read.get().is_none_or(|read| read.elapsed() > Duration::from_secs(1)) {
+            self.read_edge(series, TIMEOUT).await;
+        }
+    }
+
+    /// Reads for a phase's start or end. Without both, the phase has no figures from this source.
+    pub async fn read_edge(&self, series: &RefCell<Series>, patience: Duration) {
+        if !self.read(series, patience.min(TIMEOUT)).await {
+            self.forget(&mut series.borrow_mut());
+        }
+    }
+
+    pub fn was_read(&self) -> bool {
+        self.last_read.get().is_some()
+    }
+
+    fn forget(&self, series: &mut Series) {
+        self.last_read.set(None);
+        series.forget(&self.source, |metric| self.remote || self.wanted.contains_key(metric));
+    }
+
+    async fn read(&self, series: &RefCell<Series>, timeout: Duration) -> bool {
+        if self.denied.get() {
+            return false;
+        }
+        let read = tokio::time::timeout(timeout, self.try_read(series)).await;
+        let Err(failure) = read.unwrap_or_else(|_| Err(Failure::unanswered(format_args!("no answer in {timeout:?}"))))
+        else {
+            return true;
+        };
+        self.denied.set(failure.is(StatusCode::FORBIDDEN));
+        self.warnings.borrow_mut().entry("gap").or_insert_with(|| {
+            format!("the {}'s /metrics could not be read, so its series have a gap: {failure}", self.source)
+        });
+        false
+    }
+
+    async fn try_read(&self, series: &RefCell<Series>) -> Result<(), Failure> {
+        // The server gathers its values when the request arrives, and then takes its time to send them.
+        let (at, own) = (Instant::now(), self.own_requests());
+        let mut parser = Parser::new(&self.wanted);
+        let mut answer = self.client.send(Call::path("/metrics").accept("text/plain")).await?;
+        answer.lines(TIMEOUT, |line| parser.line(line).map_err(Failure::malformed)).await?;
+        self.keep_sparse(parser.bytes);
+
+        let (mut readings, series) = (parser.readings, &mut *series.borrow_mut());
+        let started = readings.remove(STARTED).and_then(|reading| reading.into_values().next());
+        // A start time is worked out from the boot time, which can wobble by a second.
+        if self.started.replace(started).zip(started).is_some_and(|(before, now)| (now - before).abs() > 1.5) {
+            self.restarts.update(|restarts| restarts + 1);
+            self.forget(series);
+        }
+        match readings.get_mut(REQUESTS) {
+            Some(counted) if self.source == APISERVER => {
+                for (labels, count) in counted.iter_mut() {
+                    *count -= own.get(labels).unwrap_or(&0.0);
+                }
+            }
+            _ => drop(readings.remove(REQUESTS)),
+        }
+        if let Some(adds) = readings.get(QUEUE_ADDS) {
+            let earlier = series.windows(&self.source, QUEUE_ADDS);
+            let before = |labels: &str| earlier.map(|earlier| earlier.get(labels).map_or(0.0, |window| window.last));
+            let grown = adds.iter().filter(|(labels, adds)| before(labels).is_some_and(|before| **adds > before));
+            self.busy.borrow_mut().extend(grown.map(|(labels, _)| labels.clone()));
+        }
+        let busy = self.busy.borrow();
+        for (metric, reading) in &readings {
+            let metric =
+                SELF_REPORTED.iter().find(|(name, _)| self.remote && name == metric).map_or(*metric, |(_, ours)| ours);
+            // A queue that is busy at a depth of 0 is worth seeing.
+            let notable =
+                |labels: &str| !metric.starts_with("workqueue_") || (metric == QUEUE_DEPTH && busy.contains(labels));
+            series.record_reading(&self.source, metric, reading, at, notable);
+        }
+        series.mark_complete(&self.source, at);
+        self.last_read.set(Some(Instant::now()));
+        Ok(())
+    }
+
+    fn keep_sparse(&self, bytes: usize) {
+        let least = Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND);
+        if least > self.interval.get() && self.remote {
+            self.interval.set(least);
+        } else if least > self.interval.get() {
+            let (source, seconds) = (&self.source, least.as_secs() + 1);
+            self.warnings.borrow_mut().entry("dense").or_insert_with(|| {
+                format!("reading the {source}'s /metrics may cost it over 2% of a core; set `scrape: {{ {source}: {seconds}s }}`")
+            });
+        }
+    }
+
+    fn own_requests(&self) -> Reading {
+        let answered = self.client.own_requests().answered.borrow();
+        let labelled = answered.iter().map(|((label, code), count)| {
+            let Label { verb, group, resource, subresource } = label;
+            (
+                format!("code={code};group={group};resource={resource};subresource={subresource};verb={verb}"),
+                *count as f64,
+            )
+        });
+        labelled.collect()
+    }
+}

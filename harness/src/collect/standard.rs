@@ -1,0 +1,95 @@
+//! The metrics that every phase gets from its series, with no word from the scenario.
+
+use std::{collections::HashSet, time::Duration};
+
+use super::{
+    processes::{CPU, HOST, HOST_BUSY, RSS},
+    scrape::{
+        CLIENT_REQUESTS, FAIRNESS_QUEUED, FAIRNESS_REJECTED, FAIRNESS_WAIT_COUNT, FAIRNESS_WAIT_SUM, HEAP, QUEUE_ADDS,
+        QUEUE_DEPTH, QUEUE_WAIT_COUNT, QUEUE_WAIT_SUM, REQUESTS,
+    },
+};
+use crate::{
+    measure::{
+        derived::Reduce,
+        figures::{Figure, Figures, Value},
+        notes::Notes,
+        series::{Selector, Series, Window},
+    },
+    results::rows::Qualifier,
+    scenario::component::{APISERVER, HARNESS},
+    units::Unit,
+};
+
+/// Each component's metrics: the end of the name, the series, and how it is reduced.
+const COMPONENT: [(&str, &str, Reduce, Unit); 4] = [
+    ("cpu", CPU, Reduce::Increase, Unit::Seconds),
+    ("rss_peak", RSS, Reduce::Peak, Unit::Bytes),
+    ("heap_peak", HEAP, Reduce::Peak, Unit::Bytes),
+    ("fairness_queued_peak", FAIRNESS_QUEUED, Reduce::Peak, Unit::Count),
+];
+
+/// The share of a core at which one thread is the limit, and of all cores at which the host is.
+const SATURATED: f64 = 0.9;
+
+/// A window of one sample has no start or no end, and says nothing of the phase.
+fn whole(series: &Series, source: &str, metric: &str) -> Option<Window> {
+    series.window(&Selector::all(source, metric)).filter(|window| window.samples > 1)
+}
+
+/// `shared` qualifies the apiserver's count of requests, when the harness cannot tell that they are all the trial's.
+pub fn component(series: &Series, name: &str, shared: Option<Qualifier>, figures: &mut Figures) {
+    for (suffix, metric, reduce, unit) in COMPONENT {
+        if let Some(window) = whole(series, name, metric) {
+            figures.add(&format!("{name}_{suffix}"), reduce.figure(window, unit));
+        }
+    }
+    let (requests, qualifier) = if name == APISERVER { (REQUESTS, shared) } else { (CLIENT_REQUESTS, None) };
+    if let Some(window) = whole(series, name, requests) {
+        figures.add(&format!("{name}_requests"), Reduce::Increase.figure(window, Unit::Count).qualified(qualifier));
+    }
+    if let Some((sum, count)) = whole(series, name, FAIRNESS_WAIT_SUM).zip(whole(series, name, FAIRNESS_WAIT_COUNT)) {
+        figures.add(&format!("{name}_fairness_wait_mean"), mean_wait(sum, count));
+        // The count of rejections does not exist until the first one.
+        let rejected = whole(series, name, FAIRNESS_REJECTED).map_or(0.0, |window| window.growth());
+        figures.add(&format!("{name}_fairness_rejected"), Figure::new(Value::Sum(rejected), Unit::Count));
+    }
+}
+
+fn mean_wait(sum: Window, count: Window) -> Figure {
+    Figure::new(Value::Quotient(sum.growth(), count.growth()), Unit::Seconds).of_samples(count.samples)
+}
+
+/// Each queue that had work. Where components have queues of one name, all but the first get theirs before it.
+pub fn queues<'a>(series: &Series, sources: impl Iterator<Item = &'a str>, figures: &mut Figures) {
+    let mut taken = HashSet::new();
+    for source in sources {
+        for (labels, depth) in series.windows(source, QUEUE_DEPTH).into_iter().flatten() {
+            let queue = labels.split(';').find_map(|label| label.strip_prefix("name=")).unwrap_or(labels);
+            let name = if taken.insert(queue) { format!("queue_{queue}") } else { format!("queue_{source}_{queue}") };
+            let window = |metric| series.windows(source, metric)?.get(labels).copied();
+            let adds = window(QUEUE_ADDS).filter(|adds| depth.samples > 1 && (adds.growth() > 0.0 || depth.peak > 0.0));
+            let Some(adds) = adds else { continue };
+            figures.add(&format!("{name}_depth_peak"), Reduce::Peak.figure(*depth, Unit::Count));
+            figures.add(&format!("{name}_adds"), Reduce::Increase.figure(adds, Unit::Count));
+            if let Some((sum, count)) = window(QUEUE_WAIT_SUM).zip(window(QUEUE_WAIT_COUNT)) {
+                figures.add(&format!("{name}_wait_mean"), mean_wait(sum, count));
+            }
+        }
+    }
+}
+
+/// Says so if the harness's one thread, or the whole host, had no CPU to spare.
+pub fn saturation(series: &Series, duration: Duration, notes: &mut Notes) {
+    if duration < Duration::from_secs(1) {
+        return;
+    }
+    let harness = whole(series, HARNESS, CPU).map(|window| window.growth() / window.seconds);
+    if let Some(share) = harness.filter(|share| *share > SATURATED) {
+        notes.invalid.push(format!("the harness used {:.0}% of a core, so it was itself the limit", share * 100.0));
+    }
+    let host = whole(series, HOST, HOST_BUSY).map(|window| window.area / window.seconds);
+    if host.is_some_and(|share| share > SATURATED) {
+        notes.slow.push("the host was saturated, so times include waiting for a core".to_owned());
+    }
+}

@@ -1,0 +1,36 @@
+//! Users' files: YAML, the templates in it, and errors that point at a line.
+
+pub mod expand;
+pub mod place;
+pub mod stencil;
+pub mod template;
+pub mod yaml;
+
+use std::{io::Read, path::Path};
+
+use anyhow::{Context, Result, ensure};
+
+/// The most that a scenario or a template may hold, before and after it is filled in.
+pub const MAX_FILE_BYTES: usize = 4 << 20;
+
+/// Reads a scenario or a template. An editor's BOM and CRLF leave no trace.
+pub fn read_text(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(bytes.len() <= MAX_FILE_BYTES, "{} is over the limit of 4 MiB; split it", path.display());
+    let text = String::from_utf8(bytes).with_context(|| format!("{} must be saved as UTF-8", path.display()))?;
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+}
+
+/// Ends an error about an unknown name with the nearest known one, or with all of them.
+pub fn suggest<S: AsRef<str>>(unknown: &str, known: impl IntoIterator<Item = S>) -> String {
+    let known: Vec<String> = known.into_iter().map(|name| name.as_ref().to_owned()).collect();
+    let distance = |name: &&String| strsim::damerau_levenshtein(unknown, name);
+    match known.iter().min_by_key(distance) {
+        None => "there are none".to_owned(),
+        Some(nearest) if distance(&nearest) <= unknown.len() / 3 => format!("did you mean `{nearest}`?"),
+        Some(_) => format!("choose from {}", known.join(", ")),
+    }
+}

@@ -1,0 +1,157 @@
+//! What became of a load loop's turns, and whether the loop kept to its schedule.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use tokio::time::Instant;
+
+use super::schedule::Pace;
+use crate::{
+    api::failure::Failure,
+    measure::{
+        figures::{Figure, Figures},
+        latencies::Latencies,
+        notes::Notes,
+    },
+    units::{Span, Unit},
+};
+
+/// Lateness at the 99th percentile that makes the harness, and not the server, what was measured.
+const LAG_LIMIT: Duration = Duration::from_millis(100);
+/// Lateness that is worth a word. A host with room stays under 3 ms.
+const LAG_NOTABLE: Duration = Duration::from_millis(10);
+
+#[derive(Default)]
+pub struct Tally {
+    pub ok: u64,
+    /// Due, and not answered when the loop was stopped.
+    pub unfinished: u64,
+    /// Of the turns that succeeded or never finished.
+    pub latency: Latencies,
+    /// The same since the last sample of the time series.
+    pub recent: Latencies,
+    /// By class, with the first message of each.
+    pub failures: BTreeMap<&'static str, (Latencies, String)>,
+    /// How late the harness itself was in sending.
+    pub lag: Latencies,
+    /// How long turns waited because earlier ones were unanswered.
+    pub slot_wait: Latencies,
+    /// How long the turns that were due but never sent had waited.
+    pub overdue: Latencies,
+    /// The loop was stopped before its turns ended.
+    pub cut_short: bool,
+    began: Option<Instant>,
+    ended: Option<Instant>,
+}
+
+impl Tally {
+    pub(super) fn begin(&mut self, now: Instant) {
+        self.began.get_or_insert(now);
+    }
+
+    pub(super) fn sent(&mut self, due: Option<Instant>, room_since: Instant, now: Instant) {
+        if let Some(due) = due {
+            self.lag.record(now - due.max(room_since));
+            self.slot_wait.record(room_since - due);
+        }
+    }
+
+    pub fn answered(&mut self, since: Instant, now: Instant, outcome: Result<(), Failure>) {
+        self.ended = Some(now);
+        match outcome {
+            Ok(()) => {
+                self.ok += 1;
+                self.latency.record(now - since);
+                self.recent.record(now - since);
+            }
+            Err(Failure { class, message, .. }) => {
+                self.failures.entry(class).or_insert_with(|| (Latencies::default(), message)).0.record(now - since);
+            }
+        }
+    }
+
+    pub(super) fn abandoned(&mut self, since: Instant, now: Instant) {
+        self.unfinished += 1;
+        self.latency.record_unfinished(now - since);
+        self.ended = Some(now);
+    }
+
+    pub(super) fn overdue(&mut self, due: Instant, now: Instant) {
+        self.abandoned(due, now);
+        self.overdue.record_unfinished(now - due);
+        self.slot_wait.record_unfinished(now - due);
+    }
+
+    pub fn failed(&self) -> u64 {
+        self.failures.values().map(|(latencies, _)| latencies.count()).sum()
+    }
+
+    /// The turns that have a sample.
+    pub fn accounted(&self) -> u64 {
+        self.ok + self.failed() + self.unfinished
+    }
+
+    /// Successes a second. A schedule's last interval counts too, or a short one would seem to beat its rate.
+    pub fn rate(&self, pace: &Pace) -> Figure {
+        let elapsed = self.ended.zip(self.began).map(|(ended, began)| ended - began).unwrap_or_default();
+        let scheduled = pace.length().filter(|_| !self.cut_short && pace.keeps_exact_time());
+        Figure::rate(self.ok, elapsed.max(scheduled.unwrap_or_default()))
+    }
+
+    /// The metrics of a workload of plain requests.
+    pub fn report_requests(&self, name: &str, pace: &Pace, figures: &mut Figures, notes: &mut Notes) {
+        figures.add(&format!("{name}_ok"), Figure::count(self.ok).higher_is_better());
+        figures.add(&format!("{name}_unfinished"), Figure::count(self.unfinished));
+        figures.add(&format!("{name}_rate"), self.rate(pace));
+        figures.add_latencies(&format!("{name}_latency"), &self.latency, false);
+        notes.warnings.extend(self.report_failures(name, figures));
+        self.report_pacing(name, pace, figures, notes);
+        if self.unfinished > 0 && !pace.is_endless() {
+            let sentence = format!("{} requests of `{name}` were never answered", self.unfinished);
+            notes.shortfall(&format!("{name}_unfinished"), sentence);
+        }
+    }
+
+    /// `NAME_failed`, and a count and latencies for each class. Returns a sentence for each class.
+    pub fn report_failures(&self, name: &str, figures: &mut Figures) -> Vec<String> {
+        figures.add(&format!("{name}_failed"), Figure::count(self.failed()));
+        let report = |(class, (latencies, example)): (_, &(Latencies, String))| {
+            figures.add(&format!("{name}_failed_{class}"), Figure::count(latencies.count()));
+            figures.add_latencies(&format!("{name}_failed_{class}_latency"), latencies, false);
+            format!("{} requests of `{name}` failed as {class}; the first: {example}", latencies.count())
+        };
+        self.failures.iter().map(report).collect()
+    }
+
+    /// Whether the schedule was kept, and if not, why.
+    pub fn report_pacing(&self, name: &str, pace: &Pace, figures: &mut Figures, notes: &mut Notes) {
+        if let Some(unsent) = pace.turns().map(|turns| turns.saturating_sub(self.accounted()))
+            && self.cut_short
+            && unsent > 0
+        {
+            figures.add(&format!("{name}_unsent"), Figure::count(unsent));
+            let sentence = format!("the phase ended with {unsent} requests of `{name}` not sent");
+            notes.shortfall(&format!("{name}_unsent"), sentence);
+        }
+        let Some(rate) = pace.rate() else { return notes.closed_loop.push(name.to_owned()) };
+        figures.add_latencies(&format!("{name}_lag"), &self.lag, false);
+        figures.add_latencies(&format!("{name}_slot_wait"), &self.slot_wait, false);
+        self.judge_lag(&format!("`{name}`"), notes);
+        if let Some(waited) = self.slot_wait.quantile(1.0).filter(|waited| *waited > LAG_NOTABLE) {
+            notes.slow.push(format!(
+                "`{name}` missed its rate of {}: the server answered too slowly, so all {} slots filled and requests \
+                 waited up to {} to be sent, which their latency includes; it completed {}",
+                Unit::PerSecond.show(rate),
+                pace.in_flight(),
+                Span(waited),
+                Unit::PerSecond.show(self.rate(pace).number().unwrap_or_default()),
+            ));
+        }
+    }
+
+    /// Lateness of the harness's own making: a little is a warning, and much makes the trial invalid.
+    pub fn judge_lag(&self, who: &str, notes: &mut Notes) {
+        let Some(lag) = self.lag.quantile(0.99).filter(|lag| *lag > LAG_NOTABLE) else { return };
+        let sentence = format!("{who} was sent {} late at p99, because the harness had too little CPU", Span(lag));
+        if lag > LAG_LIMIT { &mut notes.invalid } else { &mut notes.slow }.push(sentence);
+    }
+}

@@ -1,0 +1,7 @@
+//! What a trial measures, while it is still in memory: figures for each phase, and time series.
+
+pub mod derived;
+pub mod figures;
+pub mod latencies;
+pub mod notes;
+pub mod series;

@@ -1,0 +1,165 @@
+//! A scenario's own metrics: a series reduced to a number, or one metric divided by another.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    figures::{Figure, Value},
+    series::{Selector, Series, Window},
+};
+use crate::{
+    input::expand::as_text,
+    results::rows::Qualifier,
+    scenario::claims::{ALL_PHASES, Better, split_phase},
+    units::Unit,
+};
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Derived {
+    /// The component or workload that has `series`.
+    source: Option<String>,
+    /// A series' name, or several names of which the first that exists is used.
+    series: Option<Names>,
+    /// Series that have all these labels are added up.
+    #[serde(default)]
+    labels: BTreeMap<String, serde_json::Value>,
+    reduce: Option<Reduce>,
+    /// In place of `source` and `series`: another metric, as `METRIC` or `PHASE.METRIC`.
+    of: Option<String>,
+    /// A metric to take away.
+    minus: Option<String>,
+    /// A metric to divide by.
+    per: Option<String>,
+    /// The one phase in which it is measured; phase `all` then has that phase's value.
+    pub phase: Option<String>,
+    unit: Option<Unit>,
+    better: Option<Better>,
+    /// The metric in words, for reports.
+    title: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "a series' name, or a list of names")]
+enum Names {
+    One(String),
+    Several(Vec<String>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Reduce {
+    /// A counter's rise.
+    Increase,
+    /// A counter's rise per second.
+    Rate,
+    /// The last value less the first; it may be negative.
+    Growth,
+    #[serde(alias = "max")]
+    Peak,
+    /// Over time.
+    Mean,
+    /// The value summed over time, as in node-seconds.
+    Integral,
+    First,
+    Last,
+}
+
+impl Reduce {
+    pub fn figure(self, window: Window, unit: Unit) -> Figure {
+        // Taking out the harness's own requests can leave a counter a few below where it was.
+        let increase = window.growth().max(0.0);
+        let (value, unit) = match self {
+            Self::Increase => (Value::Sum(increase), unit),
+            Self::Rate if unit == Unit::Seconds => (Value::Quotient(increase, window.seconds), Unit::Ratio),
+            Self::Rate => (Value::Quotient(increase, window.seconds), Unit::PerSecond),
+            Self::Growth => (Value::Sum(window.growth()), unit),
+            Self::Peak => (Value::Peak(window.peak), unit),
+            Self::Mean => (Value::Quotient(window.area, window.seconds), unit),
+            Self::Integral => (Value::Sum(window.area), Unit::Count),
+            Self::First => (Value::First(window.first), unit),
+            Self::Last => (Value::Last(window.last), unit),
+        };
+        Figure::new(value, unit).of_samples(window.samples)
+    }
+}
+
+/// The flattened figures of each phase so far, by the phase's name.
+pub type PhaseFigures = IndexMap<String, IndexMap<String, Figure>>;
+
+impl Derived {
+    pub fn validate(&self) -> Result<()> {
+        let series_keys = [self.source.is_some(), self.series.is_some(), self.reduce.is_some()];
+        let whole = series_keys.iter().all(|given| *given != self.of.is_some());
+        ensure!(whole, "a metric needs either `source`, `series` and `reduce`, or `of` alone");
+        Ok(())
+    }
+
+    pub fn is_measured_in(&self, phase: &str) -> bool {
+        self.phase.as_ref().is_none_or(|own| own == phase || own == ALL_PHASES)
+    }
+
+    /// The other metrics that it is computed from.
+    pub fn references(&self) -> impl Iterator<Item = &str> {
+        [&self.of, &self.minus, &self.per].into_iter().filter_map(Option::as_deref)
+    }
+
+    pub fn selectors(&self) -> Vec<Selector> {
+        let (Some(source), Some(series)) = (&self.source, &self.series) else { return Vec::new() };
+        let names = match series {
+            Names::One(name) => std::slice::from_ref(name),
+            Names::Several(names) => names,
+        };
+        let labels: BTreeMap<_, _> = self.labels.iter().map(|(name, value)| (name.clone(), as_text(value))).collect();
+        names.iter().map(|name| Selector { labels: labels.clone(), ..Selector::all(source, name) }).collect()
+    }
+
+    /// The series over the phase that has just ended, before `minus` and `per`.
+    pub fn reduce(&self, series: &Series, qualify: impl Fn(&Selector) -> Option<Qualifier>) -> Option<Figure> {
+        let (window, selector) = self
+            .selectors()
+            .into_iter()
+            .find_map(|selector| Some((series.window(&selector).filter(|window| window.samples > 1)?, selector)))?;
+        let name = selector.metric.trim_end_matches("_total").trim_end_matches("_sum");
+        let unit = [("_seconds", Unit::Seconds), ("_bytes", Unit::Bytes), ("_ratio", Unit::Ratio)]
+            .into_iter()
+            .find_map(|(suffix, unit)| name.ends_with(suffix).then_some(unit));
+        Some(self.reduce?.figure(window, unit.unwrap_or(Unit::Count)).qualified(qualify(&selector)))
+    }
+
+    /// The finished metric. `here` has the figures of its phase, with what [`Derived::reduce`] gave under `name`.
+    pub fn finish(&self, name: &str, here: &IndexMap<String, Figure>, earlier: &PhaseFigures) -> Option<Figure> {
+        let find = |reference: &str| match split_phase(reference) {
+            (Some(phase), metric) => earlier.get(phase)?.get(metric),
+            (None, metric) => here.get(metric),
+        };
+        let mut figure = find(self.of.as_deref().unwrap_or(name))?.clone();
+        let mut number = figure.number()?;
+        // A lower bound that is taken away, or divided by, bounds nothing from below.
+        let blurred = |other: &Figure| other.qualifier.map(|_| Qualifier::Approximate);
+        if let Some(minus) = &self.minus {
+            let other = find(minus)?;
+            number -= other.number()?;
+            figure.qualifier = blurred(other).or(figure.qualifier);
+        }
+        if let Some(per) = &self.per {
+            let other = find(per)?;
+            number /= other.number()?;
+            figure.qualifier = blurred(other).or(figure.qualifier);
+            figure.metric.unit = match (figure.metric.unit, other.metric.unit) {
+                (Unit::Count, Unit::Seconds) => Unit::PerSecond,
+                (unit, Unit::Count) if unit != Unit::Count => unit,
+                _ => Unit::Ratio,
+            };
+        }
+        figure.value = Value::Last(number);
+        figure.metric.unit = self.unit.unwrap_or(figure.metric.unit);
+        figure.metric.better = self.better.unwrap_or(figure.metric.better);
+        figure.metric.title.clone_from(&self.title);
+        figure.number().map(|_| figure)
+    }
+}

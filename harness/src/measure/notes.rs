@@ -1,0 +1,37 @@
+//! What a phase has to say besides its numbers.
+
+use crate::results::record::Finding;
+
+#[derive(Debug, Default)]
+pub struct Notes {
+    pub warnings: Vec<String>,
+    /// Warnings that matter only where the phase is measured.
+    pub slow: Vec<String>,
+    /// Reasons why the harness itself was the limit.
+    pub invalid: Vec<String>,
+    pub shortfalls: Vec<Shortfall>,
+    pub findings: Vec<Finding>,
+    /// The workloads that had no schedule.
+    pub closed_loop: Vec<String>,
+}
+
+/// Work that was asked for and not done. It fails the trial, unless the scenario checks `metric` and so expects it.
+#[derive(Debug)]
+pub struct Shortfall {
+    pub metric: String,
+    pub sentence: String,
+}
+
+impl Notes {
+    pub const ITEMS_NAMED: usize = 20;
+
+    pub fn shortfall(&mut self, metric: &str, sentence: String) {
+        self.shortfalls.push(Shortfall { metric: super::figures::metric_name(metric), sentence });
+    }
+
+    /// Names the first of `total` things.
+    pub fn finding(&mut self, title: String, total: usize, items: impl IntoIterator<Item = String>) {
+        let items: Vec<String> = items.into_iter().take(Self::ITEMS_NAMED).collect();
+        self.findings.push(Finding { title, more: total.saturating_sub(items.len()), items, ..Finding::default() });
+    }
+}

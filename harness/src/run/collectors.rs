@@ -1,0 +1,124 @@
+//! A trial's collectors, run together on one schedule.
+
+use std::{
+    cell::{Cell, RefCell},
+    time::Duration,
+};
+
+use anyhow::Result;
+use futures_util::future::join_all;
+use indexmap::IndexSet;
+use tokio::time::Instant;
+
+use super::target::Cluster;
+use crate::{
+    api::client::Client,
+    collect::{
+        processes::Processes,
+        scrape::{REQUESTS, Scraper},
+        standard,
+    },
+    measure::{
+        figures::{Figure, Figures},
+        notes::Notes,
+        series::{Selector, Series},
+    },
+    results::rows::Qualifier,
+    scenario::{claims::Plot, component::APISERVER, spec::Scenario},
+    workload::stage::Stage,
+};
+
+pub struct Collectors {
+    pub series: RefCell<Series>,
+    processes: RefCell<Processes>,
+    scrapers: Vec<Scraper>,
+    /// For its count of the harness's requests.
+    client: Client,
+    /// That count, answered and not, when the phase began.
+    own_requests: Cell<[u64; 2]>,
+    shared: bool,
+}
+
+impl Collectors {
+    pub fn new(scenario: &Scenario, cluster: &Cluster) -> Result<Self> {
+        let derived = scenario.metrics.values().flat_map(|metric| metric.selectors());
+        let series = Series::new(derived.chain(scenario.plots.iter().filter_map(Plot::selector)));
+        let shared = cluster.local.is_none();
+        let scraper = |(source, client): &(&str, Client)| {
+            // An empty apiserver's answer is ten times a controller's.
+            let usual = Duration::from_secs(if *source == APISERVER { 5 } else { 1 });
+            let interval = scenario.scrape.get(*source).map_or(usual, |interval| interval.0);
+            Scraper::new(source, client.clone(), interval, shared, &series)
+        };
+        Ok(Self {
+            scrapers: cluster.metrics.iter().map(scraper).collect(),
+            processes: Processes::new(cluster.processes().iter().map(|process| (process.name(), process.pid())))?
+                .into(),
+            series: series.into(),
+            client: cluster.admin.clone(),
+            own_requests: Cell::default(),
+            shared,
+        })
+    }
+
+    /// Reads all that costs the components nothing.
+    pub fn sample(&self, stage: &Stage) -> Instant {
+        let (series, now) = (&mut *self.series.borrow_mut(), Instant::now());
+        self.processes.borrow_mut().sample(series, now);
+        stage.sample(series, now);
+        stage.site.simulator.iter().for_each(|simulator| simulator.sample(series, now));
+        now
+    }
+
+    /// Scrapes come before the first sample and after the last, so that their cost is not in the phase's CPU.
+    pub async fn begin_phase(&self, stage: &Stage) -> Instant {
+        join_all(self.scrapers.iter().map(|scraper| scraper.read_first(&self.series))).await;
+        let start = self.sample(stage);
+        self.series.borrow_mut().begin_phase();
+        self.own_requests.set(self.count_own());
+        start
+    }
+
+    /// Never returns.
+    pub async fn keep_scraping(&self) {
+        join_all(self.scrapers.iter().map(|scraper| scraper.keep_reading(&self.series))).await;
+    }
+
+    pub async fn end_phase(&self, duration: Duration, patience: Duration, figures: &mut Figures, notes: &mut Notes) {
+        let sent = self.count_own().into_iter().sum::<u64>() - self.own_requests.get().into_iter().sum::<u64>();
+        figures.add("harness_requests", Figure::count(sent));
+        join_all(self.scrapers.iter().map(|scraper| scraper.read_edge(&self.series, patience))).await;
+
+        let (series, processes) = (self.series.borrow(), self.processes.borrow());
+        let scraped = self.scrapers.iter().map(|scraper| scraper.source.as_str());
+        let components: IndexSet<&str> = processes.names().iter().map(String::as_str).chain(scraped.clone()).collect();
+        for name in components {
+            standard::component(&series, name, self.qualifier(&Selector::all(name, REQUESTS)), figures);
+        }
+        for scraper in &self.scrapers {
+            let (source, restarts) = (&scraper.source, scraper.restarts.take());
+            notes.warnings.extend(scraper.warnings.take().into_values());
+            if scraper.was_read() {
+                figures.add(&format!("{source}_restarts"), Figure::count(restarts));
+            }
+            if restarts > 0 {
+                notes
+                    .invalid
+                    .push(format!("the {source} restarted, or another replica answered, so its counts are not whole"));
+            }
+        }
+        standard::queues(&series, scraped, figures);
+        standard::saturation(&series, duration, notes);
+    }
+
+    fn count_own(&self) -> [u64; 2] {
+        let own = self.client.own_requests();
+        [own.answered.borrow().values().sum(), own.unanswered.get()]
+    }
+
+    /// The apiserver's count of requests is exact only if nobody else uses it, and all the harness's were answered.
+    pub fn qualifier(&self, selector: &Selector) -> Option<Qualifier> {
+        let inexact = self.shared || self.count_own()[1] > self.own_requests.get()[1];
+        (inexact && selector.metric == REQUESTS).then_some(Qualifier::Approximate)
+    }
+}

@@ -1,0 +1,223 @@
+//! A trial's phases: prepare the workloads, run them under the collectors, and store what each phase measured.
+
+use std::{convert::Infallible, rc::Rc, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use futures_util::future::{join, join_all};
+use indexmap::IndexMap;
+use tokio::time::{Instant, MissedTickBehavior};
+use tokio_util::sync::CancellationToken;
+
+use super::{collectors::Collectors, trial::Trial};
+use crate::{
+    measure::{
+        derived::PhaseFigures,
+        figures::{Figure, Figures},
+        notes::{Notes, Shortfall},
+    },
+    results::record,
+    scenario::{
+        claims::ALL_PHASES,
+        spec::{Phase, Scenario},
+    },
+    units::Span,
+    workload::{Generator, Job, site::Site, stage::Stage},
+};
+
+const SAMPLE_EVERY: Duration = Duration::from_millis(250);
+const PREPARE_TIMEOUT: Duration = Duration::from_mins(10);
+/// How long a stopped trial waits for its last scrape.
+const HURRY: Duration = Duration::from_secs(1);
+
+pub struct Phases<'a> {
+    trial: &'a Trial<'a>,
+    scenario: &'a Scenario,
+    site: &'a Rc<Site>,
+    collectors: &'a Collectors,
+    /// Cancelled by a signal or by a component's death.
+    halt: &'a CancellationToken,
+    /// When the first phase began.
+    origin: Option<Instant>,
+    measured: Figures,
+    earlier: PhaseFigures,
+    /// Work that was not done, and that the scenario does not expect.
+    failures: Vec<String>,
+}
+
+impl<'a> Phases<'a> {
+    pub fn new(
+        trial: &'a Trial<'a>,
+        site: &'a Rc<Site>,
+        collectors: &'a Collectors,
+        halt: &'a CancellationToken,
+    ) -> Self {
+        let (scenario, measured, earlier) = (&trial.variant.scenario, Figures::default(), PhaseFigures::new());
+        Self { trial, scenario, site, collectors, halt, origin: None, measured, earlier, failures: Vec::new() }
+    }
+
+    pub async fn run(mut self) -> Result<()> {
+        let mut outcome = Ok(());
+        for (number, phase) in self.scenario.phases.iter().enumerate() {
+            outcome = self.run_phase(number, phase).await.with_context(|| format!("in phase {}", phase.name));
+            // After incomplete set-up, later phases would measure something other than what was asked for.
+            if outcome.is_err() || self.halt.is_cancelled() || (!phase.measure && !self.failures.is_empty()) {
+                break;
+            }
+        }
+        let all = self.derive(ALL_PHASES, &self.measured);
+        self.trial.recorder.summary(ALL_PHASES, &all)?;
+        if outcome.is_ok() && !self.failures.is_empty() {
+            bail!("{}", self.failures.join("\n"));
+        }
+        outcome
+    }
+
+    async fn run_phase(&mut self, number: usize, phase: &Phase) -> Result<()> {
+        let stage = Stage::new(self.site.clone(), number, self.halt.child_token());
+        let prepare = async {
+            let mut jobs = Vec::new();
+            for workload in &phase.workloads {
+                jobs.push(workload.prepare(&stage).await?);
+            }
+            let origin = *self.origin.get_or_insert_with(Instant::now);
+            anyhow::Ok((jobs, origin, self.collectors.begin_phase(&stage).await))
+        };
+        let Some(prepared) = self.halt.run_until_cancelled(tokio::time::timeout(PREPARE_TIMEOUT, prepare)).await else {
+            return Ok(());
+        };
+        let (jobs, origin, start) = prepared.context("its workloads could not be prepared in time")??;
+        let (name, measured) = (phase.name.clone(), phase.measure);
+        let entry =
+            record::Phase { name, measured, start_s: (start - origin).as_secs_f64(), ..record::Phase::default() };
+        self.trial.recorder.update_trial(|trial| trial.phases.push(entry))?;
+
+        let deadline = start + phase.timeout.unwrap_or_default().0;
+        let time_out = async {
+            tokio::time::sleep_until(deadline).await;
+            stage.stop.cancel();
+        };
+        let outcome = tokio::select! {
+            outcome = run_jobs(jobs, &stage) => outcome,
+            Err(error) = self.keep_sampling(phase, &stage, origin, start) => Err(error),
+            _ = join(time_out, self.collectors.keep_scraping()) => unreachable!("scraping never ends"),
+        };
+        let end = self.collectors.sample(&stage);
+        self.close(phase, &stage, origin, start, end).await?;
+        outcome
+    }
+
+    /// Returns only if results cannot be written.
+    async fn keep_sampling(&self, phase: &Phase, stage: &Stage, origin: Instant, start: Instant) -> Result<Infallible> {
+        let mut ticks = tokio::time::interval_at(start + SAMPLE_EVERY, SAMPLE_EVERY);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        loop {
+            self.trial.recorder.series(&phase.name, origin, self.collectors.series.borrow_mut().take_points())?;
+            ticks.tick().await;
+            let elapsed = (self.collectors.sample(stage) - start).as_secs();
+            self.trial.progress.status(&|| format!("{} {elapsed}s: {}", phase.name, stage.progress()));
+        }
+    }
+
+    async fn close(
+        &mut self,
+        phase: &Phase,
+        stage: &Stage,
+        origin: Instant,
+        start: Instant,
+        end: Instant,
+    ) -> Result<()> {
+        let (mut figures, mut notes) = (stage.figures.take(), stage.notes.take());
+        let (recorder, halted) = (self.trial.recorder, self.halt.is_cancelled());
+        let timed_out = end >= start + phase.timeout.unwrap_or_default().0 && stage.stop.is_cancelled();
+        figures.add("duration", Figure::seconds(end - start));
+        self.site.close_phase(end, &mut figures, &mut notes);
+        self.collectors
+            .end_phase(end - start, if halted { HURRY } else { Duration::MAX }, &mut figures, &mut notes)
+            .await;
+        for (name, metric) in self.scenario.metrics.iter().filter(|(_, metric)| metric.is_measured_in(&phase.name)) {
+            let reduced =
+                metric.reduce(&self.collectors.series.borrow(), |selector| self.collectors.qualifier(selector));
+            reduced.into_iter().for_each(|figure| figures.add(name, figure));
+        }
+
+        recorder.series(&phase.name, origin, self.collectors.series.borrow_mut().take_points())?;
+        let finished = self.derive(&phase.name, &figures);
+        recorder.summary(&phase.name, &finished)?;
+        self.earlier.insert(phase.name.clone(), finished);
+        if phase.measure {
+            self.measured.merge(&figures);
+        }
+        if timed_out {
+            notes.warnings.push(format!("it timed out after {}", Span(end - start)));
+        }
+        self.file_notes(phase, notes, (end - origin).as_secs_f64(), timed_out)?;
+        self.trial.progress.say(&format!(
+            "  {}: {}{}",
+            phase.name,
+            Span(end - start),
+            if timed_out { ", timed out" } else { "" }
+        ));
+        recorder.histograms(&figures)
+    }
+
+    fn file_notes(&mut self, phase: &Phase, mut notes: Notes, end_s: f64, timed_out: bool) -> Result<()> {
+        let in_phase = |sentence: &String| format!("phase {}: {sentence}", phase.name);
+        let variant = self.trial.variant.record.family();
+        for Shortfall { metric, sentence } in std::mem::take(&mut notes.shortfalls) {
+            let expected = self.scenario.checks.iter().any(|check| {
+                let covers_phase = check.phase == phase.name || (check.phase == ALL_PHASES && phase.measure);
+                check.metric == metric && covers_phase && check.variant.as_ref().is_none_or(|name| name == variant)
+            });
+            if expected { notes.warnings.push(sentence) } else { self.failures.push(in_phase(&sentence)) }
+        }
+        // How fast set-up went is not what the trial measures.
+        if phase.measure {
+            notes.warnings.append(&mut notes.slow);
+        } else {
+            notes.warnings.append(&mut notes.invalid);
+        }
+        self.trial.recorder.update_trial(|trial| {
+            trial.warnings.extend(notes.warnings.iter().map(in_phase));
+            trial.invalid.extend(notes.invalid.iter().map(in_phase));
+            trial.findings.extend(
+                notes.findings.into_iter().map(|finding| record::Finding { phase: phase.name.clone(), ..finding }),
+            );
+            if let Some(entry) = trial.phases.last_mut() {
+                (entry.end_s, entry.timed_out, entry.closed_loop) = (Some(end_s), timed_out, notes.closed_loop);
+            }
+        })
+    }
+
+    /// A phase's figures, with the scenario's own metrics worked out from them.
+    fn derive(&self, phase: &str, figures: &Figures) -> IndexMap<String, Figure> {
+        let mut all = figures.flatten();
+        for (name, metric) in &self.scenario.metrics {
+            let figure = match &metric.phase {
+                _ if metric.is_measured_in(phase) => metric.finish(name, &all, &self.earlier),
+                Some(own) if phase == ALL_PHASES => {
+                    self.earlier.get(own).and_then(|figures| figures.get(name)).cloned()
+                }
+                _ => None,
+            };
+            all.shift_remove(name);
+            all.extend(figure.map(|figure| (name.clone(), figure)));
+        }
+        all
+    }
+}
+
+/// One workload's error stops the others, which still record what they have.
+async fn run_jobs(jobs: Vec<Job<'_>>, stage: &Stage) -> Result<()> {
+    let (companions, leads): (Vec<_>, Vec<_>) = jobs.into_iter().partition(|job| job.accompanies);
+    let run_all = |jobs: Vec<_>| {
+        let run = async |job: Job<'_>| job.run.await.inspect_err(|_| stage.stop.cancel());
+        join_all(jobs.into_iter().map(run))
+    };
+    let lead = async {
+        let outcomes = run_all(leads).await;
+        stage.others_done.cancel();
+        outcomes
+    };
+    let (leads, companions) = tokio::join!(lead, run_all(companions));
+    leads.into_iter().chain(companions).collect()
+}

@@ -1,0 +1,72 @@
+//! A scenario's keys, once its parameters are filled in. The comments here are the schema's descriptions.
+
+use std::num::NonZeroU32;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::claims::{Check, Compare, Plot, Upstream};
+use crate::{
+    input::place::Place,
+    measure::derived::Derived,
+    simulator,
+    units::Span,
+    workload::{Workload, fleet::Fleet},
+};
+
+/// A planebench scenario.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Scenario {
+    pub name: String,
+    pub description: Option<String>,
+    pub upstream: Option<Upstream>,
+    /// Each is a default, or a mapping with `default` and `one-of`. `--set` changes them.
+    #[serde(default)]
+    pub params: IndexMap<String, Value>,
+    /// Trials of each variant, unless `--repeats` says otherwise.
+    pub repeats: Option<NonZeroU32>,
+    /// The local control plane: `kubernetes` (a version or a build folder), and each component as a version, a path,
+    /// `false`, or a mapping with `version` or `binary`, `flags` and `env`.
+    #[serde(default)]
+    pub cluster: IndexMap<String, Value>,
+    pub nodes: Option<Fleet>,
+    #[serde(default)]
+    pub simulator: simulator::Settings,
+    /// How often each component's `/metrics` is read, besides at each phase's start and end.
+    #[serde(default)]
+    pub scrape: IndexMap<String, Span>,
+    /// Each variant's keys, as `--variant` takes them. The first variant is the baseline.
+    #[serde(default)]
+    pub variants: IndexMap<String, Option<IndexMap<String, Value>>>,
+    pub phases: Vec<Phase>,
+    #[serde(default)]
+    pub metrics: IndexMap<String, Derived>,
+    #[serde(default)]
+    pub compare: Compare,
+    #[serde(default)]
+    pub checks: Vec<Check>,
+    #[serde(default)]
+    pub plots: Vec<Plot>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Phase {
+    pub name: String,
+    /// Set-up is not measured: it has its own figures, and is left out of phase `all`.
+    #[serde(default = "measured")]
+    pub measure: bool,
+    /// The default is 10 minutes more than its schedules last.
+    pub timeout: Option<Span>,
+    /// They all start together.
+    pub workloads: Vec<Workload>,
+    #[serde(skip)]
+    pub place: Place,
+}
+
+fn measured() -> bool {
+    true
+}

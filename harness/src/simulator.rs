@@ -1,0 +1,249 @@
+//! Stands in for kubelets and a volume provisioner. The real scheduler and controllers do the rest.
+//!
+//! Watch events become chores. Each kind of chore has a lane with a fixed delay, so that its turns are in order
+//! and the one load loop can run them and account for their lateness.
+
+pub mod node;
+mod pod;
+mod volume;
+
+use std::{cell::RefCell, rc::Rc, time::Duration};
+
+use anyhow::{Context, Result};
+use futures_util::stream;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tokio::{sync::mpsc, task::JoinSet, time::Instant};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    api::{
+        client::Client,
+        created::{Created, Owner},
+        failure::Failure,
+        hub::Hub,
+        resource::Resource,
+        watch::{Event, Observer},
+    },
+    load::{
+        drive::{Turn, drive},
+        tally::Tally,
+    },
+    measure::{
+        figures::{Figure, Figures},
+        notes::Notes,
+        series::Series,
+    },
+    units::Span,
+};
+
+/// The name of the simulator's metrics.
+pub const SIMULATOR: &str = "simulator";
+/// The name by which workloads refer to the scenario's `nodes`.
+pub const NODES: &str = "nodes";
+
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+const LANE_IN_FLIGHT: usize = 200;
+
+/// How long the simulated kubelets and provisioner take. Each delay is 0 unless it is set.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default, rename_all = "kebab-case")]
+pub struct Settings {
+    /// From a node's creation to Ready.
+    pub node_start: Span,
+    /// From a pod's binding to Running and Ready.
+    pod_start: Span,
+    /// From a pod's deletion to its removal.
+    pod_stop: Span,
+    /// From Running to Succeeded, for a Job's pod.
+    job_run: Span,
+    /// To make or remove a volume.
+    volume: Span,
+    /// Whether claims get volumes. Without, they stay Pending.
+    pub provision: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let zero = Span::default();
+        Self { node_start: zero, pod_start: zero, pod_stop: zero, job_run: zero, volume: zero, provision: true }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Lane {
+    NodeStart,
+    NodeNow,
+    Heartbeat,
+    PodStart,
+    PodStop,
+    JobRun,
+    Volume,
+    Retry,
+}
+
+enum Chore {
+    Node(node::Chore),
+    Pod(pod::Chore),
+    Volume(volume::Chore),
+}
+
+pub struct Simulator {
+    settings: Settings,
+    created: Rc<Created>,
+    /// Heartbeats have connections of their own, so that a storm of pods cannot cost a node its life.
+    heartbeats: Client,
+    client: Client,
+    /// Whether it may act as each node. Among other tenants it stays the user that it is.
+    own_cluster: bool,
+    lanes: Vec<(Duration, mpsc::UnboundedSender<Turn<Chore>>)>,
+    tally: RefCell<Tally>,
+    nodes: RefCell<node::Nodes>,
+    pods: RefCell<pod::Pods>,
+    volumes: RefCell<volume::Volumes>,
+}
+
+/// The StorageClass that a trial's claims use.
+pub fn storage_class(owner: &Owner) -> String {
+    owner.name("volumes")
+}
+
+/// Makes the trial's StorageClass. Where nothing provisions, its claims wait for a pod and so stay untouched.
+pub async fn make_storage_class(created: &Created, admin: &Client, provision: bool) -> Result<()> {
+    let classes = Resource::new("storage.k8s.io/v1", "storageclasses", "StorageClass", false);
+    let class = json!({
+        "metadata": { "name": storage_class(&created.owner) },
+        "provisioner": volume::DRIVER,
+        "volumeBindingMode": if provision { "Immediate" } else { "WaitForFirstConsumer" },
+    });
+    created.set_up(admin, &classes, "", class).await.map(drop).context("cannot create the run's StorageClass")
+}
+
+impl Simulator {
+    /// It runs until the returned tasks are dropped.
+    pub fn start(
+        settings: &Settings,
+        created: Rc<Created>,
+        load: &Client,
+        own_cluster: bool,
+    ) -> (Rc<Self>, JoinSet<()>) {
+        // In the order of `Lane`.
+        let delays = [
+            settings.node_start.0,
+            Duration::ZERO,
+            node::HEARTBEAT,
+            settings.pod_start.0,
+            settings.pod_stop.0,
+            settings.job_run.0,
+            settings.volume.0,
+            RETRY_AFTER,
+        ];
+        let lane = |delay| {
+            let (sender, receiver) = mpsc::unbounded_channel();
+            ((delay, sender), receiver)
+        };
+        let (lanes, receivers): (Vec<_>, Vec<_>) = delays.into_iter().map(lane).unzip();
+        let simulator = Rc::new(Self {
+            settings: settings.clone(),
+            created,
+            heartbeats: load.apart(),
+            client: load.apart(),
+            own_cluster,
+            lanes,
+            tally: RefCell::default(),
+            nodes: RefCell::default(),
+            pods: RefCell::default(),
+            volumes: RefCell::default(),
+        });
+        let mut tasks = JoinSet::new();
+        for mut receiver in receivers {
+            let simulator = simulator.clone();
+            tasks.spawn_local(async move {
+                let (chores, never) =
+                    (stream::poll_fn(|context| receiver.poll_recv(context)), CancellationToken::new());
+                drive(chores, LANE_IN_FLIGHT, &never, &simulator.tally, |chore, _| simulator.perform(chore)).await;
+            });
+        }
+        (simulator, tasks)
+    }
+
+    pub async fn run_nodes(self: &Rc<Self>, hub: &Hub) -> Result<()> {
+        hub.join(&Resource::nodes(), self.observer(Self::observe_node)).await?;
+        hub.join(&Resource::pods(), self.observer(Self::observe_pod)).await
+    }
+
+    pub async fn run_provisioner(self: &Rc<Self>, hub: &Hub) -> Result<()> {
+        hub.join(&volume::claims(), self.observer(Self::observe_claim)).await?;
+        hub.join(&volume::volumes(), self.observer(Self::observe_volume)).await
+    }
+
+    fn observer(self: &Rc<Self>, observe: fn(&Self, &Event<'_>)) -> Rc<dyn Observer> {
+        struct Forward(Rc<Simulator>, fn(&Simulator, &Event<'_>));
+        impl Observer for Forward {
+            fn observe(&self, event: &Event<'_>) {
+                (self.1)(&self.0, event);
+            }
+        }
+        Rc::new(Forward(self.clone(), observe))
+    }
+
+    pub fn provisions(&self) -> bool {
+        self.settings.provision
+    }
+
+    fn queue(&self, lane: Lane, chore: Chore) {
+        let (delay, sender) = &self.lanes[lane as usize];
+        // The lanes close only when the trial is over.
+        let _ = sender.send(Turn { due: Some(Instant::now() + *delay), item: chore });
+    }
+
+    async fn perform(&self, chore: Chore) -> Result<(), Failure> {
+        let outcome = match &chore {
+            Chore::Node(chore) => self.do_node_chore(chore).await,
+            Chore::Pod(chore) => self.do_pod_chore(chore).await,
+            Chore::Volume(chore) => self.do_volume_chore(chore).await,
+        };
+        match outcome {
+            Err(failure) if failure.is_gone() => Ok(()),
+            Err(failure) => {
+                // The node authorizer learns of a binding a moment after the watch shows it.
+                if failure.is_passing() || failure.class == "forbidden" {
+                    self.queue(Lane::Retry, chore);
+                }
+                Err(failure)
+            }
+            Ok(()) => Ok(()),
+        }
+    }
+
+    pub fn sample(&self, series: &mut Series, now: Instant) {
+        let tally = &mut *self.tally.borrow_mut();
+        if let Some(lag) = tally.recent.quantile(0.99) {
+            series.record(SIMULATOR, "lag_seconds", lag.as_secs_f64(), now);
+        }
+        tally.recent.clear();
+        series.record(SIMULATOR, "nodes", self.nodes.borrow().count() as f64, now);
+    }
+
+    /// Reports how well it kept up since the last call.
+    pub fn close_phase(&self, figures: &mut Figures, notes: &mut Notes) {
+        let tally = self.tally.take();
+        figures.add("simulator_requests", Figure::count(tally.accounted()));
+        figures.add_latencies("simulator_lag", &tally.lag, false);
+        figures.add_latencies("simulator_latency", &tally.latency, false);
+        notes.warnings.extend(tally.report_failures(SIMULATOR, figures));
+        tally.judge_lag("the simulator's work", notes);
+        if let Some(waited) = tally.slot_wait.quantile(0.99).filter(|waited| *waited > Duration::from_millis(100)) {
+            let waited = Span(waited);
+            notes.slow.push(format!("the simulator fell {waited} behind at p99, waiting for the apiserver's answers"));
+        }
+        let lost = self.nodes.borrow_mut().take_lost();
+        if !lost.is_empty() {
+            let sentence =
+                format!("{} simulated nodes were marked NotReady, as their heartbeats came too late", lost.len());
+            notes.invalid.push(sentence.clone());
+            notes.finding(sentence, lost.len(), lost.iter().map(ToString::to_string));
+        }
+    }
+}

@@ -1,0 +1,263 @@
+//! A kubelet's duties to its Node: its status, and the Lease that shows that it is alive.
+
+use std::{cell::Cell, collections::HashMap, rc::Rc, time::Duration};
+
+use http::StatusCode;
+use indexmap::IndexSet;
+use serde_json::{Value, json};
+
+use super::{Lane, Simulator, pod};
+use crate::api::{
+    call::{Call, Identity, STRATEGIC_PATCH},
+    created::Owner,
+    failure::Failure,
+    object::{Object, Status, TRIAL_LABEL},
+    resource::Resource,
+    watch::Event,
+};
+
+/// A kubelet's defaults: a Lease of 40 s, renewed at a quarter of that, and a status every 5 minutes.
+const LEASE_SECONDS: u64 = 40;
+pub(super) const HEARTBEAT: Duration = Duration::from_secs(LEASE_SECONDS / 4);
+const BEATS_PER_STATUS: u32 = 30;
+const LEASE_NAMESPACE: &str = "kube-node-lease";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Health {
+    Ready,
+    NotReady,
+    /// Sends nothing at all.
+    Silent,
+}
+
+pub(super) struct Node {
+    pub name: Rc<str>,
+    uid: Box<str>,
+    identity: Option<Identity>,
+    health: Cell<Health>,
+    /// Whether the watch last showed it Ready.
+    shown_ready: Cell<bool>,
+    gone: Cell<bool>,
+    lease_version: Cell<Option<u64>>,
+    beats: Cell<u32>,
+}
+
+impl Node {
+    pub fn sign(&self, call: Call) -> Call {
+        call.acting_as(self.identity.as_ref())
+    }
+}
+
+pub(super) enum Chore {
+    Report {
+        node: Rc<Node>,
+        transition: bool,
+    },
+    Heartbeat(Rc<Node>),
+    /// The lease alone, so that trying it again does not start a second round of heartbeats.
+    Lease(Rc<Node>),
+}
+
+#[derive(Default)]
+pub(super) struct Nodes {
+    by_name: HashMap<Rc<str>, Rc<Node>>,
+    /// Work for pods whose node is down, or has not been seen yet.
+    parked: HashMap<Box<str>, Vec<pod::Chore>>,
+    lost: IndexSet<Rc<str>>,
+}
+
+impl Nodes {
+    pub fn count(&self) -> usize {
+        self.by_name.len()
+    }
+
+    pub fn working(&self, name: &str) -> Option<Rc<Node>> {
+        self.by_name.get(name).filter(|node| node.health.get() == Health::Ready).cloned()
+    }
+
+    pub fn park(&mut self, node: &str, chore: pod::Chore) {
+        self.parked.entry(node.into()).or_default().push(chore);
+    }
+
+    pub fn take_lost(&mut self) -> IndexSet<Rc<str>> {
+        std::mem::take(&mut self.lost)
+    }
+}
+
+/// Fills in what a kubelet would register, where the manifest leaves it out.
+pub fn complete(manifest: &mut Value, owner: &Owner, own_cluster: bool, starts_late: bool) {
+    let name = manifest["metadata"]["name"].clone();
+    let size = json!({ "cpu": "32", "memory": "256Gi", "pods": "110" });
+    let mut node = json!({
+        "metadata": { "labels": {
+            "kubernetes.io/hostname": name,
+            "kubernetes.io/os": "linux",
+            "kubernetes.io/arch": "amd64",
+            "beta.kubernetes.io/os": "linux",
+            "beta.kubernetes.io/arch": "amd64",
+            "node.kubernetes.io/exclude-from-external-load-balancers": "true",
+            "kubernetes.azure.com/managed": "false",
+        }},
+        "spec": { "providerID": format!("planebench://{}", name.as_str().unwrap_or_default()) },
+        "status": { "capacity": size, "nodeInfo": { "operatingSystem": "linux", "architecture": "amd64" } },
+    });
+    json_patch::merge(&mut node, manifest);
+    let mut allocatable = node["status"]["capacity"].clone();
+    if node["status"]["allocatable"].is_object() {
+        json_patch::merge(&mut allocatable, &node["status"]["allocatable"]);
+    }
+    json_patch::merge(&mut node, &json!({ "status": { "allocatable": allocatable } }));
+    // A cloud's node controller deletes a node that is not Ready and has no machine.
+    if !(starts_late && own_cluster) {
+        node["status"]["conditions"] = json!([{ "type": "Ready", "status": "True", "reason": "KubeletReady" }]);
+    }
+    if !own_cluster {
+        // Real traffic must not be routed to it, and other tenants' pods must not land on it.
+        let mut taints = node["spec"]["taints"].as_array().cloned().unwrap_or_default();
+        taints.push(json!({ "key": TRIAL_LABEL, "value": owner.trial, "effect": "NoSchedule" }));
+        let spec = json!({ "taints": taints, "podCIDR": null, "podCIDRs": null });
+        json_patch::merge(&mut node, &json!({ "spec": spec, "status": { "addresses": null } }));
+    }
+    *manifest = node;
+}
+
+impl Simulator {
+    pub(super) fn observe_node(&self, event: &Event<'_>) {
+        let metadata = &event.object.metadata;
+        let known = self.nodes.borrow().by_name.get(&*metadata.name).cloned();
+        if let Some(old) = known.as_ref().filter(|old| event.deleted || *old.uid != *metadata.uid) {
+            old.gone.set(true);
+            self.nodes.borrow_mut().by_name.remove(&old.name);
+        }
+        if event.deleted {
+            self.nodes.borrow_mut().parked.remove(&*metadata.name);
+            return;
+        }
+        let ready = event.object.status::<Status<'_>>().is("Ready");
+        let Some(node) = known.filter(|node| !node.gone.get()) else { return self.adopt(&event.object, ready) };
+        if node.shown_ready.replace(ready) && !ready && node.health.get() == Health::Ready {
+            self.nodes.borrow_mut().lost.insert(node.name.clone());
+            self.queue_node(Lane::NodeNow, Chore::Report { node, transition: true });
+        }
+    }
+
+    fn adopt(&self, object: &Object<'_>, ready: bool) {
+        let name: Rc<str> = object.metadata.name.as_ref().into();
+        let node = Rc::new(Node {
+            identity: Identity::new(&format!("system:node:{name}"), "system:nodes").ok().filter(|_| self.own_cluster),
+            name,
+            uid: object.metadata.uid.into(),
+            health: Health::Ready.into(),
+            shown_ready: ready.into(),
+            gone: false.into(),
+            lease_version: None.into(),
+            beats: 0.into(),
+        });
+        self.nodes.borrow_mut().by_name.insert(node.name.clone(), node.clone());
+        if !ready {
+            self.queue_node(Lane::NodeStart, Chore::Report { node: node.clone(), transition: true });
+        }
+        self.unpark(&node.name);
+        self.queue_node(Lane::NodeNow, Chore::Heartbeat(node));
+    }
+
+    pub fn set_health(&self, name: &str, health: Health) {
+        let Some(node) = self.nodes.borrow().by_name.get(name).cloned() else { return };
+        node.health.set(health);
+        if health == Health::Ready {
+            self.queue_node(Lane::NodeNow, Chore::Lease(node.clone()));
+            self.unpark(name);
+        }
+        self.queue_node(Lane::NodeNow, Chore::Report { node, transition: true });
+    }
+
+    fn unpark(&self, name: &str) {
+        let parked = self.nodes.borrow_mut().parked.remove(name);
+        parked.into_iter().flatten().for_each(|chore| self.queue_pod(chore));
+    }
+
+    fn queue_node(&self, lane: Lane, chore: Chore) {
+        self.queue(lane, super::Chore::Node(chore));
+    }
+
+    pub(super) async fn do_node_chore(&self, chore: &Chore) -> Result<(), Failure> {
+        let (Chore::Report { node, .. } | Chore::Heartbeat(node) | Chore::Lease(node)) = chore;
+        if node.gone.get() {
+            return Ok(());
+        }
+        if let Chore::Heartbeat(_) = chore {
+            self.queue_node(Lane::Heartbeat, Chore::Heartbeat(node.clone()));
+            node.beats.update(|beats| beats + 1);
+            if node.beats.get() % BEATS_PER_STATUS == 0 {
+                self.queue_node(Lane::NodeNow, Chore::Report { node: node.clone(), transition: false });
+            }
+        }
+        match chore {
+            _ if node.health.get() == Health::Silent => Ok(()),
+            Chore::Report { transition, .. } => self.report(node, *transition).await,
+            Chore::Lease(_) => self.renew(node).await,
+            Chore::Heartbeat(_) => self.renew(node).await.or_else(|_| {
+                self.queue_node(Lane::Retry, Chore::Lease(node.clone()));
+                Ok(())
+            }),
+        }
+    }
+
+    async fn report(&self, node: &Node, transition: bool) -> Result<(), Failure> {
+        let ready = node.health.get() == Health::Ready;
+        let (status, reason) = if ready { ("True", "KubeletReady") } else { ("False", "KubeletNotReady") };
+        let now = format!("{:.0}", jiff::Timestamp::now());
+        let condition = |name, status, reason| {
+            let mut condition =
+                json!({ "type": name, "status": status, "reason": reason, "message": null, "lastHeartbeatTime": now });
+            if transition {
+                condition["lastTransitionTime"] = now.as_str().into();
+            }
+            condition
+        };
+        // The node controller sets all four to Unknown when a node falls silent.
+        let calm = ["MemoryPressure", "DiskPressure", "PIDPressure"]
+            .map(|name| condition(name, "False", "KubeletHasNoPressure"));
+        let conditions: Vec<_> = calm.into_iter().chain([condition("Ready", status, reason)]).collect();
+        let patch = json!({ "metadata": { "uid": node.uid }, "status": { "conditions": conditions } });
+        let call = Resource::nodes().patch("", &node.name, STRATEGIC_PATCH, patch.to_string()).subresource("status");
+        self.heartbeats.send(node.sign(call)).await?.discard().await.map(drop)
+    }
+
+    async fn renew(&self, node: &Rc<Node>) -> Result<(), Failure> {
+        let leases = Resource::new("coordination.k8s.io/v1", "leases", "Lease", true);
+        let version = node.lease_version.take();
+        let mut lease = json!({
+            "metadata": {
+                "name": node.name,
+                "resourceVersion": version.map(|version| version.to_string()),
+                "ownerReferences": [{ "apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid }],
+            },
+            "spec": {
+                "holderIdentity": node.name,
+                "leaseDurationSeconds": LEASE_SECONDS,
+                "renewTime": format!("{:.6}", jiff::Timestamp::now()),
+            },
+        });
+        self.created.owner.label(&mut lease);
+        let call = match version {
+            Some(_) => leases.replace(LEASE_NAMESPACE, &node.name, lease.to_string()),
+            None => leases.create(LEASE_NAMESPACE, lease.to_string()),
+        };
+        let (answer, renewed) = match self.heartbeats.fetch(node.sign(call)).await {
+            Err(failure) if failure.is(StatusCode::CONFLICT) => {
+                (self.heartbeats.fetch(node.sign(leases.get(LEASE_NAMESPACE, &node.name))).await?, false)
+            }
+            answer => (answer?, true),
+        };
+        // A Lease of this name that is not the trial's own is left alone.
+        let lease = Object::parse(&answer)?;
+        if lease.metadata.labels.trial == self.created.owner.trial {
+            node.lease_version.set(Some(lease.version()));
+            if !renewed {
+                self.queue_node(Lane::Retry, Chore::Lease(node.clone()));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,109 @@
+//! A provisioner's duties: a volume for each claim of the trial's class, removed again once it is released.
+
+use std::collections::HashSet;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Lane, Simulator, storage_class};
+use crate::api::{
+    failure::Failure,
+    object::{Object, Status},
+    resource::{Deletion, Resource},
+    watch::Event,
+};
+
+/// No driver has this name, so nothing tries to attach or mount its volumes.
+pub(super) const DRIVER: &str = "planebench";
+
+pub(super) fn claims() -> Resource {
+    Resource::new("v1", "persistentvolumeclaims", "PersistentVolumeClaim", true)
+}
+
+pub(super) fn volumes() -> Resource {
+    Resource::new("v1", "persistentvolumes", "PersistentVolume", false)
+}
+
+pub(super) enum Chore {
+    Make { name: String, body: String },
+    Remove { name: String, uid: String },
+}
+
+/// The UIDs of the claims and volumes for which a chore has been queued.
+#[derive(Default)]
+pub(super) struct Volumes(HashSet<Box<str>>);
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    storage_class_name: String,
+    volume_name: String,
+    volume_mode: Value,
+    access_modes: Value,
+    resources: Value,
+}
+
+impl Simulator {
+    /// Whether this is the first event of its object to call for a chore. Others end the object's entry.
+    fn is_first_call(&self, event: &Event<'_>, calls: bool) -> bool {
+        let (queued, uid) = (&mut self.volumes.borrow_mut().0, event.object.metadata.uid);
+        if calls && !event.deleted && !event.object.is_terminating() {
+            return queued.insert(uid.into());
+        }
+        queued.remove(uid);
+        false
+    }
+
+    pub(super) fn observe_claim(&self, event: &Event<'_>) {
+        let (metadata, spec) = (&event.object.metadata, event.object.spec::<Spec>());
+        let owner = &self.created.owner;
+        let waits = spec.volume_name.is_empty() && metadata.annotations.provisioner.is_some();
+        if !self.is_first_call(event, waits && spec.storage_class_name == storage_class(owner)) {
+            return;
+        }
+        let name = format!("pvc-{}", metadata.uid);
+        let mut volume = json!({
+            "metadata": { "name": name, "annotations": { "pv.kubernetes.io/provisioned-by": DRIVER } },
+            "spec": {
+                "storageClassName": spec.storage_class_name,
+                "capacity": { "storage": spec.resources["requests"]["storage"] },
+                "accessModes": spec.access_modes,
+                "volumeMode": spec.volume_mode,
+                "persistentVolumeReclaimPolicy": "Delete",
+                "csi": { "driver": DRIVER, "volumeHandle": name },
+                "claimRef": {
+                    "apiVersion": "v1",
+                    "kind": "PersistentVolumeClaim",
+                    "namespace": metadata.namespace,
+                    "name": metadata.name,
+                    "uid": metadata.uid,
+                },
+            },
+        });
+        owner.label(&mut volume);
+        self.queue(Lane::Volume, super::Chore::Volume(Chore::Make { name, body: volume.to_string() }));
+    }
+
+    pub(super) fn observe_volume(&self, event: &Event<'_>) {
+        let metadata = &event.object.metadata;
+        let released = event.object.status::<Status<'_>>().phase == "Released";
+        if self.is_first_call(event, released && self.created.holds(&volumes(), &event.object)) {
+            let (name, uid) = (metadata.name.to_string(), metadata.uid.to_owned());
+            self.queue(Lane::Volume, super::Chore::Volume(Chore::Remove { name, uid }));
+        }
+    }
+
+    pub(super) async fn do_volume_chore(&self, chore: &Chore) -> Result<(), Failure> {
+        let volumes = volumes();
+        match chore {
+            Chore::Make { name, body } => {
+                let answer = self.client.fetch(self.created.intend(&volumes, "", name, body.clone())?).await?;
+                self.created.confirm(&volumes, &Object::parse(&answer)?);
+            }
+            Chore::Remove { name, uid } => {
+                drop(self.client.fetch(volumes.delete("", name, uid, Deletion::default())).await?)
+            }
+        }
+        Ok(())
+    }
+}

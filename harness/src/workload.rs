@@ -1,0 +1,127 @@
+//! Generators of load. Each has a file with its keys, its part of the plan, and its run.
+
+pub mod confine;
+pub mod fleet;
+pub mod mold;
+pub mod outline;
+pub mod site;
+pub mod stage;
+
+use anyhow::Result;
+use futures_util::future::LocalBoxFuture;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use self::{outline::Outline, stage::Stage};
+
+pub trait Generator {
+    /// Checks its keys, reads its files and says what it needs, with no cluster at hand. Returns its line of the plan.
+    fn plan(&mut self, outline: &mut Outline) -> Result<String>;
+
+    /// Does all that should not be measured, before the phase's clock starts.
+    fn prepare<'a>(&'a self, stage: &'a Stage) -> impl Future<Output = Result<Job<'a>>>;
+}
+
+/// A prepared workload. It must end promptly, with its figures recorded, once the stage is stopped.
+pub struct Job<'a> {
+    pub run: LocalBoxFuture<'a, Result<()>>,
+    /// It has no end of its own, and runs until [`Stage::others_done`].
+    pub accompanies: bool,
+}
+
+impl<'a> Job<'a> {
+    pub fn new(run: impl Future<Output = Result<()>> + 'a) -> Self {
+        Self { run: Box::pin(run), accompanies: false }
+    }
+}
+
+/// Declares a workload's keys, and adds those that every paced workload has.
+macro_rules! paced {
+    ($(#[$meta:meta])* pub struct $name:ident { $($fields:tt)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Debug, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+        #[serde(deny_unknown_fields, rename_all = "kebab-case")]
+        pub struct $name {
+            $($fields)*
+            /// How many. With `duration` too, whichever ends first.
+            count: Option<u64>,
+            /// For how long.
+            duration: Option<crate::units::Span>,
+            /// Per second. Without one, or at 0, each is sent as soon as a slot is free.
+            rate: Option<f64>,
+            #[serde(default)]
+            arrivals: crate::load::schedule::Arrivals,
+            /// The most in flight: 256 with a rate, and 32 without.
+            concurrency: Option<usize>,
+        }
+
+        impl $name {
+            fn pace(&self) -> crate::load::schedule::Pace {
+                let Self { count, duration, rate, arrivals, concurrency, .. } = *self;
+                crate::load::schedule::Pace { count, duration, rate, arrivals, concurrency }
+            }
+        }
+    };
+}
+
+macro_rules! workloads {
+    ($($module:ident::$name:ident,)*) => {
+        #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+        #[serde(rename_all = "kebab-case")]
+        pub enum Workload {
+            $($name($module::$name),)*
+        }
+
+        impl Workload {
+            /// As it is written in a scenario.
+            pub fn key(&self) -> String {
+                match self {
+                    $(Self::$name(_) => stringify!($module).replace('_', "-"),)*
+                }
+            }
+        }
+
+        impl Generator for Workload {
+            fn plan(&mut self, outline: &mut Outline) -> Result<String> {
+                match self {
+                    $(Self::$name(workload) => workload.plan(outline),)*
+                }
+            }
+
+            async fn prepare<'a>(&'a self, stage: &'a Stage) -> Result<Job<'a>> {
+                match self {
+                    $(Self::$name(workload) => Box::pin(workload.prepare(stage)).await,)*
+                }
+            }
+        }
+    };
+}
+
+mod command;
+mod delete;
+mod idle;
+mod node_outage;
+pub mod objects;
+mod requests;
+mod scale;
+mod update;
+mod watchers;
+
+workloads! {
+    objects::Objects,
+    requests::Requests,
+    update::Update,
+    scale::Scale,
+    delete::Delete,
+    watchers::Watchers,
+    node_outage::NodeOutage,
+    command::Command,
+    idle::Idle,
+}
+
+impl Workload {
+    /// Those that make objects are planned and prepared first, so that the others can refer to them.
+    pub fn makes_objects(&self) -> bool {
+        matches!(self, Self::Objects(_))
+    }
+}

@@ -1,0 +1,159 @@
+//! Keeps load away from real nodes, real volumes and autoscalers, by rewriting what a manifest asks for.
+
+use serde_json::{Value, json};
+
+use super::outline::Needs;
+use crate::{
+    api::{
+        created::Owner,
+        object::{PARENT_LABEL, TRIAL_LABEL},
+    },
+    simulator::{self, node},
+};
+
+/// No scheduler has this name, so a pod that gives it stays Pending and wakes no autoscaler.
+const NO_SCHEDULER: &str = "planebench-none";
+
+#[derive(Clone)]
+pub struct Confinement {
+    pub owner: Owner,
+    /// Every node of the cluster is the trial's own.
+    pub own_cluster: bool,
+    pub simulated_nodes: bool,
+    /// Whether a new node reports Ready later, and not in its create.
+    pub nodes_start_late: bool,
+}
+
+impl Confinement {
+    /// `real` leaves the pods' nodes and the claims' classes to the manifest.
+    pub fn apply(&self, manifest: &mut Value, workload: &str, real: bool) {
+        if is_kind(manifest, "Node") {
+            return node::complete(manifest, &self.owner, self.own_cluster, self.nodes_start_late);
+        }
+        let is_pod = is_kind(manifest, "Pod");
+        each_part(manifest, &mut |part, holder| match part {
+            Part::Pod => {
+                if !is_pod {
+                    self.owner.label(holder);
+                    holder["metadata"]["labels"][PARENT_LABEL] = workload.into();
+                }
+                if !real {
+                    self.confine_pod(&mut holder["spec"]);
+                }
+            }
+            Part::Claim if !real => {
+                self.owner.label(holder);
+                holder["spec"]["storageClassName"] = simulator::storage_class(&self.owner).into();
+            }
+            Part::Claim => {}
+        });
+    }
+
+    fn confine_pod(&self, spec: &mut Value) {
+        if !self.simulated_nodes {
+            spec["schedulerName"] = NO_SCHEDULER.into();
+        } else if !self.own_cluster {
+            spec["nodeSelector"][TRIAL_LABEL] = self.owner.trial.as_str().into();
+            let toleration = json!({ "key": TRIAL_LABEL, "value": self.owner.trial });
+            match spec["tolerations"].as_array_mut() {
+                Some(tolerations) if tolerations.contains(&toleration) => {}
+                Some(tolerations) => tolerations.push(toleration),
+                None => spec["tolerations"] = json!([toleration]),
+            }
+        }
+    }
+}
+
+/// Notes what a manifest needs, and what in it no rewriting could make safe among other tenants.
+pub fn note_needs(manifest: &Value, needs: &mut Needs) {
+    needs.simulated_nodes |= is_kind(manifest, "Node");
+    let mut refuse = |what: &str| {
+        let kind = manifest["kind"].as_str().unwrap_or_default();
+        needs.own_cluster.push(format!("a {kind} has {what}; remove it, or give its workload `real: true`"));
+    };
+    if is_kind(manifest, "Service") && manifest["spec"]["type"] == "LoadBalancer" {
+        refuse("the type LoadBalancer, which costs money");
+    }
+    let mut claims = false;
+    each_part(&mut manifest.clone(), &mut |part, holder| match part {
+        Part::Pod if !holder["spec"]["nodeName"].is_null() => refuse("a `nodeName`, which could be a real node's"),
+        Part::Claim if !holder["spec"]["volumeName"].is_null() => refuse("a `volumeName`, which could be a real one's"),
+        Part::Claim => claims = true,
+        Part::Pod => {}
+    });
+    needs.claims |= claims;
+}
+
+fn is_kind(manifest: &Value, core_kind: &str) -> bool {
+    manifest["apiVersion"] == "v1" && manifest["kind"] == core_kind
+}
+
+#[derive(Clone, Copy)]
+enum Part {
+    Pod,
+    Claim,
+}
+
+/// Visits each mapping whose `spec` is a pod's or a claim's, at any depth, so that custom kinds are covered too.
+fn each_part(manifest: &mut Value, visit: &mut impl FnMut(Part, &mut Value)) {
+    fn walk(value: &mut Value, key: &str, visit: &mut impl FnMut(Part, &mut Value)) {
+        if value["spec"]["containers"].is_array() {
+            visit(Part::Pod, value);
+        } else if key.starts_with("volumeClaimTemplate") && value["spec"].is_object() {
+            visit(Part::Claim, value);
+        }
+        match value {
+            Value::Array(items) => items.iter_mut().for_each(|item| walk(item, key, visit)),
+            Value::Object(entries) => entries.iter_mut().for_each(|(key, inner)| walk(inner, key, visit)),
+            _ => {}
+        }
+    }
+    let key = if is_kind(manifest, "PersistentVolumeClaim") { "volumeClaimTemplate" } else { "" };
+    walk(manifest, key, visit);
+}
+
+/// Finds a field that planebench writes into and that is not a mapping. Returns its name.
+pub fn misshapen(manifest: &Value) -> Option<&'static str> {
+    let check = |holder: &Value| {
+        let (metadata, spec) = (&holder["metadata"], &holder["spec"]);
+        let fields = [
+            ("metadata", metadata),
+            ("labels", &metadata["labels"]),
+            ("annotations", &metadata["annotations"]),
+            ("nodeSelector", if spec["containers"].is_array() { &spec["nodeSelector"] } else { &Value::Null }),
+        ];
+        fields.into_iter().find(|(_, field)| !field.is_null() && !field.is_object()).map(|(name, _)| name)
+    };
+    let mut found = check(manifest);
+    each_part(&mut manifest.clone(), &mut |_, holder| found = found.or(check(holder)));
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn confined(mut manifest: Value, simulated_nodes: bool) -> Value {
+        let owner = Owner { run: "r".into(), trial: "r-1".into() };
+        Confinement { owner, own_cluster: false, simulated_nodes, nodes_start_late: false }.apply(
+            &mut manifest,
+            "w",
+            false,
+        );
+        manifest
+    }
+
+    #[test]
+    fn pods_and_claims_are_confined_at_any_depth() {
+        let set = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "spec": {
+            "template": {"spec": {"containers": [], "schedulerName": "default-scheduler"}},
+            "volumeClaimTemplates": [{"spec": {"storageClassName": "gp3"}}],
+        }});
+        let idle = confined(set.clone(), false);
+        assert_eq!(idle["spec"]["template"]["spec"]["schedulerName"], NO_SCHEDULER);
+        assert_eq!(idle["spec"]["volumeClaimTemplates"][0]["spec"]["storageClassName"], "pb-r-1-volumes");
+        let running = &confined(set, true)["spec"]["template"]["spec"];
+        assert_eq!(running["nodeSelector"], json!({TRIAL_LABEL: "r-1"}));
+        assert_eq!(running["tolerations"], json!([{"key": TRIAL_LABEL, "value": "r-1"}]));
+    }
+}

@@ -1,0 +1,87 @@
+//! Deletes the objects of an earlier workload, and follows each until it is gone.
+
+use anyhow::Result;
+use tokio::time::Instant;
+
+use super::{Generator, Job, outline::Outline, site::in_turn, stage::Stage};
+use crate::{
+    api::{
+        client::Client,
+        failure::Failure,
+        resource::{Deletion, Propagation},
+    },
+    load::{lifecycle::Tracker, schedule::Pace, tally::Tally},
+    units::Span,
+};
+
+paced! {
+    /// Deletes a workload's objects, oldest first and by default all, and times each until it is gone.
+    pub struct Delete {
+        /// The workload that made them, whose name the metrics carry.
+        of: String,
+        #[serde(default)]
+        policy: Propagation,
+        /// In place of the objects' own grace period.
+        grace: Option<Span>,
+    }
+}
+
+impl Delete {
+    fn pace_for(&self, existing: Option<u64>) -> Pace {
+        Pace { count: self.count.into_iter().chain(existing).min(), ..self.pace() }
+    }
+}
+
+impl Generator for Delete {
+    fn plan(&mut self, outline: &mut Outline) -> Result<String> {
+        let pace = self.pace_for(outline.earlier_set(&self.of)?.count);
+        outline.pace(&pace)?;
+        Ok(format!("delete {}", pace.describe(&format!("of {}", self.of))))
+    }
+
+    async fn prepare<'a>(&'a self, stage: &'a Stage) -> Result<Job<'a>> {
+        let (tracker, client) = (stage.site.tracker(&self.of)?, stage.site.load.apart().warmed().await?);
+        let how = Deletion { propagation: self.policy, grace: self.grace.map(|grace| grace.0) };
+        Ok(Job::new(async move {
+            let indexes = tracker.existing();
+            let (name, pace) = (format!("{}_delete", self.of), self.pace_for(Some(indexes.len() as u64)));
+            let index = |turn| in_turn(&indexes, turn).copied().unwrap_or_default();
+            let tally =
+                stage.drive(&name, pace, |turn, since| delete(&client, &tracker, index(turn), how, since)).await;
+            report(stage, &tracker, &tally.borrow());
+            stage.report_pacing(&name, &pace, &tally.borrow());
+            stage.settle(&tracker).await;
+            Ok(())
+        }))
+    }
+}
+
+/// Deletes an index's documents, last first.
+pub async fn delete(
+    client: &Client,
+    tracker: &Tracker,
+    index: u64,
+    how: Deletion,
+    since: Instant,
+) -> Result<(), Failure> {
+    let mut outcome = Ok(());
+    tracker.keys(index).for_each(|key| tracker.deleting(key, since));
+    for key in tracker.keys(index).rev() {
+        let Some(object) = tracker.address(key) else { continue };
+        let call = tracker.members[key.member].resource.delete(&object.namespace, &object.name, &object.uid, how);
+        // If it is gone already, the watch is about to say so.
+        if let Err(failure) = client.fetch(call).await
+            && !failure.is_gone()
+        {
+            tracker.stop_waiting(key);
+            outcome = Err(failure);
+        }
+    }
+    outcome
+}
+
+pub fn report(stage: &Stage, tracker: &Tracker, tally: &Tally) {
+    tracker.never_deleted(&tally.overdue);
+    stage.figures.borrow_mut().add_latencies(&format!("{}_delete_accepted", tracker.name), &tally.latency, false);
+    stage.report_failures(&tracker.name, tally);
+}

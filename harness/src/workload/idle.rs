@@ -1,0 +1,29 @@
+//! Sends nothing, to show what the control plane does by itself.
+
+use anyhow::Result;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Generator, Job, outline::Outline, stage::Stage};
+use crate::units::Span;
+
+/// Waits, and sends nothing.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Idle {
+    duration: Span,
+}
+
+impl Generator for Idle {
+    fn plan(&mut self, outline: &mut Outline) -> Result<String> {
+        outline.lasts(self.duration.0);
+        Ok(format!("idle for {}", self.duration))
+    }
+
+    async fn prepare<'a>(&'a self, stage: &'a Stage) -> Result<Job<'a>> {
+        Ok(Job::new(async {
+            stage.stop.run_until_cancelled(tokio::time::sleep(self.duration.0)).await;
+            Ok(())
+        }))
+    }
+}

@@ -1,0 +1,160 @@
+//! Makes a workload's objects from its template: named, labelled, confined, and ready to send.
+
+use std::rc::Rc;
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::{
+    confine,
+    site::{Site, in_turn},
+};
+use crate::{
+    api::{
+        failure::Failure,
+        object::{PLACE_ANNOTATION, WORKLOAD_LABEL},
+        resource::Resource,
+    },
+    input::{
+        stencil::Stencil,
+        template::{Position, Template},
+    },
+};
+
+pub struct Mold {
+    /// One for each of the template's documents.
+    pub resources: Vec<Resource>,
+    namespaces: Vec<Rc<str>>,
+    run: String,
+    stencil: Stencil,
+}
+
+pub struct Cast {
+    pub name: String,
+    pub body: String,
+}
+
+impl Mold {
+    /// Finds the template's kinds on the cluster, and makes the namespaces that its objects go to.
+    pub async fn prepare(
+        site: &Site,
+        workload: &str,
+        template: &Template,
+        namespaces: u64,
+        real: bool,
+    ) -> Result<Self> {
+        let mut resources = Vec::new();
+        let examples = manifests(template, Position::example(0))?;
+        for manifest in &examples {
+            let found = site.discovery.find_for(&site.admin, manifest).await;
+            resources.push(found.map_err(|error| template.error(&format!("{error:#}")))?);
+        }
+        let any_namespaced = resources.iter().any(|resource| resource.namespaced);
+        let namespaces = if any_namespaced { site.namespaces(namespaces).await? } else { vec!["".into()] };
+
+        let (source, confinement, workload) = (template.clone(), site.confinement.clone(), workload.to_owned());
+        let (run, kinds) = (confinement.owner.run.clone(), resources.clone());
+        let render = move |position: Position<'_>| {
+            let manifests = manifests(&source, position)?;
+            same_kinds(&source, &examples, &manifests)?;
+            let mut texts = Vec::new();
+            for (member, (mut manifest, resource)) in manifests.into_iter().zip(&kinds).enumerate() {
+                // Documents of one kind would share a name.
+                let twin = if kinds[..member].contains(resource) { format!("-{member}") } else { String::new() };
+                let stem = format!("{}{twin}-", workload.replace('_', "-"));
+                let stem = if resource.namespaced { stem } else { confinement.owner.name(stem) };
+                let name = name_and_place(&mut manifest, &stem, resource.namespaced, position);
+                manifest["metadata"]["labels"][WORKLOAD_LABEL] = workload.as_str().into();
+                manifest["metadata"]["annotations"][PLACE_ANNOTATION] = format!("{}.{member}", position.index).into();
+                confinement.owner.label(&mut manifest);
+                confinement.apply(&mut manifest, &workload, real);
+                texts.extend([name, manifest.to_string()]);
+            }
+            Ok(texts)
+        };
+        let stencil = Stencil::new(template, Position { run: &run, ..Position::example(0) }, render);
+        Ok(Self { resources, namespaces, run, stencil })
+    }
+
+    pub fn namespace(&self, index: u64) -> &Rc<str> {
+        in_turn(&self.namespaces, index).expect("a mold has a namespace")
+    }
+
+    /// One object for each of the template's documents.
+    pub fn cast(&self, index: u64) -> Result<Vec<Cast>, Failure> {
+        let position = Position { index, turn: index, namespace: self.namespace(index), run: &self.run };
+        let mut texts = self.stencil.fill(position).map_err(Failure::malformed)?.into_iter();
+        Ok(std::iter::from_fn(|| Some(Cast { name: texts.next()?, body: texts.next()? })).collect())
+    }
+}
+
+/// Names are always known before the create, so that the intent can be recorded.
+fn name_and_place(manifest: &mut Value, stem: &str, namespaced: bool, position: Position<'_>) -> String {
+    let metadata = &mut manifest["metadata"];
+    let name = match (metadata["name"].as_str(), metadata["generateName"].as_str()) {
+        (Some(name), _) => name.to_owned(),
+        (None, prefix) => format!("{}{}", prefix.unwrap_or(stem), position.index),
+    };
+    metadata["name"] = name.as_str().into();
+    if let Some(metadata) = metadata.as_object_mut() {
+        // A manifest saved from a cluster has these, and a create must not.
+        for key in ["namespace", "generateName", "resourceVersion", "uid", "managedFields", "creationTimestamp"] {
+            metadata.shift_remove(key);
+        }
+    }
+    if namespaced {
+        metadata["namespace"] = position.namespace.into();
+    }
+    name
+}
+
+/// A template's objects at one position. A `List` stands for its items, as with kubectl.
+fn manifests(template: &Template, position: Position<'_>) -> Result<Vec<Value>> {
+    let unlisted = template.render(position)?.into_iter().flat_map(|mut document| match document.take() {
+        Value::Array(items) => items,
+        mut list if list["kind"] == "List" => list["items"].as_array_mut().map(std::mem::take).unwrap_or_default(),
+        manifest => vec![manifest],
+    });
+    let manifests: Vec<Value> = unlisted.collect();
+    if manifests.is_empty() {
+        return Err(template.error("the template holds no object"));
+    }
+    for (number, manifest) in (1..).zip(&manifests) {
+        let problem = ["apiVersion", "kind"]
+            .into_iter()
+            .find(|key| !manifest[key].is_string())
+            .map(|key| format!("has no `{key}`"))
+            .or_else(|| confine::misshapen(manifest).map(|field| format!("needs a mapping for `{field}`")))
+            .or_else(|| manifest["metadata"]["name"].is_number().then(|| "needs quotes around its name".to_owned()));
+        if let Some(problem) = problem {
+            return Err(template.error(&format!("document {number} of the template {problem}")));
+        }
+    }
+    Ok(manifests)
+}
+
+fn same_kinds(template: &Template, first: &[Value], other: &[Value]) -> Result<()> {
+    let kinds = |manifests: &[Value]| manifests.iter().map(|manifest| manifest["kind"].clone()).collect::<Vec<_>>();
+    if kinds(first) == kinds(other) {
+        return Ok(());
+    }
+    Err(template.error("the template's kinds differ from one index to another; give each kind a workload"))
+}
+
+/// Renders the first, the last and a few other objects, to find a template's mistakes early. Returns the first.
+pub fn examine(template: &Template, count: Option<u64>, namespaces: u64) -> Result<Vec<Value>> {
+    let first = manifests(template, Position::example(0))?;
+    let last = count.unwrap_or(namespaces + 1).saturating_sub(1);
+    for index in [1, namespaces, last].into_iter().filter(|index| (1..=last).contains(index)) {
+        let other = manifests(template, Position::example(index))?;
+        same_kinds(template, &first, &other)?;
+        let names = |manifests: &[Value]| manifests.iter().map(|m| m["metadata"]["name"].clone()).collect::<Vec<_>>();
+        let repeated = names(&first).into_iter().zip(names(&other)).find(|(a, b)| a.is_string() && a == b);
+        if let Some((name, _)) = repeated.filter(|_| index == namespaces) {
+            let message =
+                format!("every object would be named {name}; put {{{{ index }}}} in the name, or leave it out");
+            return Err(template.error(&message));
+        }
+    }
+    Ok(first)
+}

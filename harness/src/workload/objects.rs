@@ -1,0 +1,192 @@
+//! Creates objects from a template and follows each until it is ready; with a lifetime, until it is gone again.
+
+use std::{num::NonZeroU32, rc::Rc};
+
+use anyhow::{Result, ensure};
+use futures_util::{Stream, stream};
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::{
+    Generator, Job, delete,
+    mold::Mold,
+    outline::Outline,
+    site::{Site, in_turn},
+    stage::Stage,
+};
+use crate::{
+    api::{call::Identity, client::Client, failure::Failure, object::Object, resource::Deletion},
+    input::template::Template,
+    load::{
+        drive::{Turn, drive},
+        lifecycle::{Key, Member, Tracker},
+        readiness::{Readiness, Ready},
+    },
+    measure::figures::Figure,
+    units::Span,
+};
+
+paced! {
+    /// Creates objects, and times each from its request to the watch event that shows it ready.
+    pub struct Objects {
+        /// Starts the names of its metrics, and of objects that the template does not name.
+        name: String,
+        /// A file's path, a manifest, or a block of text. It may hold several documents.
+        template: Value,
+        /// How many namespaces the objects go round.
+        #[serde(default = "one")]
+        namespaces: NonZeroU32,
+        /// How many users the requests go round.
+        #[serde(default = "one")]
+        identities: NonZeroU32,
+        ready: Option<Ready>,
+        /// Each object is deleted this long after it is ready.
+        lifetime: Option<Span>,
+        /// Counts the lifetime from when the object with the same index in this other workload is ready.
+        lifetime_from: Option<String>,
+        /// Lets pods run on real nodes, and claims keep their own StorageClass.
+        #[serde(default)]
+        real: bool,
+        #[serde(skip)]
+        loaded: Template,
+        /// The document that `ready` is about, and the rule.
+        #[serde(skip)]
+        readiness: Option<(usize, Readiness)>,
+    }
+}
+
+pub(super) fn one() -> NonZeroU32 {
+    NonZeroU32::MIN
+}
+
+impl Generator for Objects {
+    fn plan(&mut self, outline: &mut Outline) -> Result<String> {
+        let pace = self.pace();
+        outline.name(&self.name)?;
+        ensure!(!pace.is_endless(), "say how many with `count`, or for how long with `duration`");
+        outline.pace(&pace)?;
+        self.loaded = outline.template(&outline.place, &self.template)?;
+        let kinds = outline.manifests(&self.loaded, pace.turns(), self.namespaces.get().into(), self.real)?;
+        let line = format!("{}: create {}", self.name, pace.describe(&format!("× {}", kinds.join(" + "))));
+        outline.add_set(&self.name, kinds, pace.turns())?;
+        if let Some(ready) = &self.ready {
+            self.readiness = Some((outline.set(&self.name)?.member(ready.kind.as_deref())?, ready.readiness()?));
+        }
+        if let Some(other) = &self.lifetime_from {
+            ensure!(self.lifetime.is_some(), "`lifetime-from` needs a `lifetime`");
+            let other = outline.set(other)?;
+            let in_step = other.phase == outline.phase && other.count == pace.turns();
+            ensure!(in_step, "`lifetime-from` needs a workload listed earlier in this phase, with as many objects");
+        }
+        let real = if self.real { ", on real nodes and volumes" } else { "" };
+        Ok(self.lifetime.map_or(line.clone(), |lifetime| format!("{line}, each deleted after {lifetime}")) + real)
+    }
+
+    async fn prepare<'a>(&'a self, stage: &'a Stage) -> Result<Job<'a>> {
+        let site = &stage.site;
+        let mold = Mold::prepare(site, &self.name, &self.loaded, self.namespaces.get().into(), self.real).await?;
+        let maker = Maker {
+            tracker: self.track(site, &mold).await?,
+            identities: site.identities(self.identities.get().into()).await?,
+            client: site.load.apart().warmed().await?,
+            site,
+            mold,
+        };
+        let expiries = match self.lifetime {
+            Some(lifetime) => {
+                Some(expiries(&*site.tracker(self.lifetime_from.as_ref().unwrap_or(&self.name))?, lifetime))
+            }
+            None => None,
+        };
+        Ok(Job::new(async move {
+            let churn = async {
+                let Some(expiries) = expiries else { return };
+                let (tally, tracker) = (stage.tally(&format!("{}_delete", self.name)), &*maker.tracker);
+                let expire = |index, since| delete::delete(&maker.client, tracker, index, Deletion::default(), since);
+                drive(expiries, self.pace().in_flight(), &stage.stop, &tally, expire).await;
+                delete::report(stage, tracker, &tally.borrow());
+                tally.borrow().judge_lag(&format!("the churn of `{}`", self.name), &mut stage.notes.borrow_mut());
+            };
+            tokio::join!(self.create_all(stage, &maker), churn);
+            stage.settle(&maker.tracker).await;
+            Ok(())
+        }))
+    }
+}
+
+impl Objects {
+    async fn track(&self, site: &Site, mold: &Mold) -> Result<Rc<Tracker>> {
+        let pods_run = self.real || site.confinement.simulated_nodes;
+        let claims_bind = self.real || site.simulator.as_ref().is_some_and(|simulator| simulator.provisions());
+        let member = |(position, resource): (usize, &_)| {
+            let given = self.readiness.as_ref().filter(|(member, _)| *member == position);
+            let usual = || Readiness::usual_for(resource, pods_run, claims_bind);
+            Member { resource: resource.clone(), readiness: given.map_or_else(usual, |(_, rule)| rule.clone()) }
+        };
+        let members: Vec<Member> = mold.resources.iter().enumerate().map(member).collect();
+        let awaits_simulator = |member: &Member| {
+            member.readiness != Readiness::Exists && &*member.resource.group != "apiextensions.k8s.io"
+        };
+        let simulated = !self.real && site.simulator.is_some() && members.iter().any(awaits_simulator);
+        site.track(&self.name, members, simulated).await
+    }
+
+    async fn create_all(&self, stage: &Stage, maker: &Maker<'_>) {
+        let (name, pace, tracker) = (&self.name, self.pace(), &maker.tracker);
+        let tally = stage.drive(name, pace, |index, since| maker.create(index, since)).await;
+        {
+            let (tally, mut figures) = (tally.borrow(), stage.figures.borrow_mut());
+            tracker.never_created(&tally.overdue);
+            figures.add(&format!("{name}_created"), Figure::count(tracker.created_in_phase()).higher_is_better());
+            figures.add(&format!("{name}_unfinished"), Figure::count(0));
+            figures.add(&format!("{name}_rate"), tally.rate(&pace));
+            figures.add_latencies(&format!("{name}_accepted"), &tally.latency, false);
+        }
+        stage.report_failures(name, &tally.borrow());
+        stage.report_pacing(name, &pace, &tally.borrow());
+        stage.stop.run_until_cancelled(tracker.arrived()).await;
+        tracker.close_arrivals();
+    }
+}
+
+/// A turn for each index, due a lifetime after it became ready.
+fn expiries(tracker: &Tracker, lifetime: Span) -> impl Stream<Item = Turn<u64>> + use<> {
+    let mut arrivals = tracker.arrivals();
+    stream::poll_fn(move |context| {
+        let turn = |(item, ready): (u64, Instant)| Turn { due: Some(ready + lifetime.0), item };
+        arrivals.poll_recv(context).map(|arrival| arrival.map(turn))
+    })
+}
+
+/// Creates a mold's objects under a tracker's eye.
+pub struct Maker<'a> {
+    pub site: &'a Site,
+    pub client: Client,
+    pub identities: Vec<Identity>,
+    pub mold: Mold,
+    pub tracker: Rc<Tracker>,
+}
+
+impl Maker<'_> {
+    /// Creates an index's documents in order. After a failure the rest are not tried, as they may depend on it.
+    pub async fn create(&self, index: u64, since: Instant) -> Result<(), Failure> {
+        let (casts, namespace, tracker) = (self.mold.cast(index)?, self.mold.namespace(index), &self.tracker);
+        tracker.keys(index).zip(&casts).for_each(|(key, cast)| tracker.creating(key, namespace, &cast.name, since));
+        for (key, cast) in tracker.keys(index).zip(casts) {
+            let resource = &self.mold.resources[key.member];
+            let sent = async {
+                let call = self.site.created.intend(resource, namespace, &cast.name, cast.body)?;
+                let answer = self.client.fetch(call.acting_as(in_turn(&self.identities, index))).await?;
+                let object = Object::parse(&answer)?;
+                self.site.created.confirm(resource, &object);
+                tracker.created(key, &object, since);
+                Ok(())
+            };
+            if let Err(failure) = sent.await {
+                (key.member..tracker.members.len()).for_each(|member| tracker.stop_waiting(Key { index, member }));
+                return Err(failure);
+            }
+        }
+        Ok(())
+    }
+}

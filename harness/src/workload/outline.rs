@@ -1,0 +1,147 @@
+//! What a scenario's workloads add up to, worked out with no cluster at hand.
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::{Context, Result, bail, ensure};
+use indexmap::{IndexMap, IndexSet};
+use serde_json::Value;
+
+use super::{confine, mold};
+use crate::{
+    input::{expand::Variables, place::Place, suggest, template::Template},
+    load::schedule::Pace,
+    measure::figures::metric_name,
+};
+
+/// What the cluster and the user must provide.
+#[derive(Clone, Debug, Default)]
+pub struct Needs {
+    pub simulated_nodes: bool,
+    pub claims: bool,
+    /// Reasons why the scenario cannot run on a named cluster.
+    pub own_cluster: Vec<String>,
+}
+
+/// A workload's objects, as later workloads may refer to them.
+#[derive(Clone, Debug)]
+pub struct Planned {
+    pub kinds: Vec<String>,
+    /// Absent when only the run can tell.
+    pub count: Option<u64>,
+    /// The position of the phase that makes them.
+    pub phase: usize,
+}
+
+#[derive(Default)]
+pub struct Outline {
+    /// What the scenario's paths are relative to.
+    pub folder: PathBuf,
+    pub params: Variables,
+    /// The keys of the workload being planned.
+    pub place: Place,
+    /// The position of its phase.
+    pub phase: usize,
+    /// How long that phase's schedules last, at least.
+    pub length: Duration,
+    /// Whether that phase has a workload with an end of its own.
+    pub ends: bool,
+    pub needs: Needs,
+    pub sets: IndexMap<String, Planned>,
+    /// Every name that metrics start with, and the phase of each workload's.
+    names: IndexMap<String, Option<usize>>,
+    /// The names that have time series.
+    pub sources: IndexSet<String>,
+}
+
+/// Each object costs the harness about 250 bytes, and etcd far more.
+const MAX_OBJECTS: u64 = 10_000_000;
+
+impl Outline {
+    pub fn new(folder: &std::path::Path, params: &Variables) -> Self {
+        Self { folder: folder.to_owned(), params: params.clone(), ..Self::default() }
+    }
+
+    /// Keeps a component's name from being given to a workload.
+    pub fn reserve(&mut self, name: &str) {
+        self.names.insert(metric_name(name), None);
+        self.sources.insert(name.to_owned());
+    }
+
+    /// Claims a workload's name. Different phases may use the same one, unless it names objects.
+    pub fn name(&mut self, name: &str) -> Result<()> {
+        let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '_';
+        let sound =
+            name.starts_with(|c: char| c.is_ascii_lowercase()) && name.ends_with(|c: char| c.is_ascii_alphanumeric());
+        if !(sound && name.len() <= 32 && name.chars().all(allowed)) {
+            let fix = "use up to 32 lower-case letters, digits, `-` and `_`, starting with a letter";
+            return Err(self.place.at("name").error(format_args!("`{name}` becomes part of names and labels; {fix}")));
+        }
+        let earlier = self.names.insert(metric_name(name), Some(self.phase));
+        if earlier.is_some_and(|phase| phase.is_none_or(|phase| phase == self.phase)) || self.sets.contains_key(name) {
+            return Err(self.place.at("name").error(format_args!("the name `{name}` is taken; choose another")));
+        }
+        self.sources.insert(name.to_owned());
+        Ok(())
+    }
+
+    pub fn pace(&mut self, pace: &Pace) -> Result<()> {
+        pace.validate()?;
+        self.lasts(pace.length().unwrap_or_default());
+        Ok(())
+    }
+
+    /// For a workload that ends by itself, after at least this long.
+    pub fn lasts(&mut self, length: Duration) {
+        (self.length, self.ends) = (self.length.max(length), true);
+    }
+
+    pub fn template(&self, place: &Place, value: &Value) -> Result<Template> {
+        Template::load(value, &place.at("template"), &self.folder, &self.params)
+    }
+
+    /// Tries a template of whole objects, notes what they need, and returns their kinds.
+    pub fn manifests(
+        &mut self,
+        template: &Template,
+        count: Option<u64>,
+        namespaces: u64,
+        real: bool,
+    ) -> Result<Vec<String>> {
+        let manifests = mold::examine(template, count, namespaces)?;
+        for manifest in manifests.iter().filter(|_| !real) {
+            confine::note_needs(manifest, &mut self.needs);
+        }
+        Ok(manifests.iter().map(|manifest| manifest["kind"].as_str().unwrap_or_default().to_owned()).collect())
+    }
+
+    pub fn add_set(&mut self, name: &str, kinds: Vec<String>, count: Option<u64>) -> Result<()> {
+        let total = count.unwrap_or_default().saturating_mul(kinds.len() as u64);
+        ensure!(total <= MAX_OBJECTS, "{total} objects are over the limit of {MAX_OBJECTS} for one workload");
+        self.sets.insert(name.to_owned(), Planned { kinds, count, phase: self.phase });
+        Ok(())
+    }
+
+    /// The objects that an `of` key names, from this phase or an earlier one.
+    pub fn set(&self, name: &str) -> Result<&Planned> {
+        let hint = || format!("no objects are named `{name}` so far; {}", suggest(name, self.sets.keys()));
+        self.sets.get(name).with_context(hint)
+    }
+
+    /// The same, for a workload that needs them to exist when it starts.
+    pub fn earlier_set(&self, name: &str) -> Result<&Planned> {
+        let set = self.set(name)?;
+        if set.phase == self.phase {
+            bail!("`{name}` is made in this same phase, whose workloads all start together; use a later phase");
+        }
+        Ok(set)
+    }
+}
+
+impl Planned {
+    /// Checks a `kind` key, which picks one of a template's documents.
+    pub fn member(&self, kind: Option<&str>) -> Result<usize> {
+        let Some(kind) = kind else { return Ok(self.kinds.len() - 1) };
+        let position = self.kinds.iter().position(|other| other == kind);
+        position.with_context(|| format!("the template has no kind `{kind}`; {}", suggest(kind, &self.kinds)))
+    }
+}

@@ -1,0 +1,124 @@
+//! A trial's hold on its cluster: clients, namespaces, and the objects that it follows.
+
+use std::{cell::RefCell, ffi::OsString, path::PathBuf, rc::Rc};
+
+use anyhow::{Context, Result};
+use http::StatusCode;
+use indexmap::IndexMap;
+use serde_json::json;
+use tokio::time::Instant;
+
+use super::confine::Confinement;
+use crate::{
+    api::{
+        call::Identity,
+        cleanup::gently,
+        client::Client,
+        created::Created,
+        hub::Hub,
+        resource::{Discovery, Resource},
+    },
+    cluster::local::{LOAD_GROUP, LOAD_USER},
+    load::lifecycle::{Member, Tracker},
+    measure::{figures::Figures, notes::Notes},
+    simulator::Simulator,
+};
+
+pub struct Site {
+    /// For set-up and for watching. On a local control plane, priority and fairness exempts it.
+    pub admin: Client,
+    /// The ordinary user. A workload takes [`Client::apart`] of it.
+    pub load: Client,
+    pub created: Rc<Created>,
+    pub hub: Hub,
+    pub discovery: Discovery,
+    pub confinement: Confinement,
+    pub simulator: Option<Rc<Simulator>>,
+    /// What `KUBECONFIG` must be for a program to act as the ordinary user.
+    pub kubeconfig: OsString,
+    /// For logs.
+    pub folder: PathBuf,
+    pub seed: u64,
+    pub namespaces: RefCell<Vec<Rc<str>>>,
+    pub trackers: RefCell<IndexMap<String, Rc<Tracker>>>,
+}
+
+impl Site {
+    /// The trial's first `count` namespaces, which all its workloads share. They are made when first asked for.
+    pub async fn namespaces(&self, count: u64) -> Result<Vec<Rc<str>>> {
+        let names: Vec<Rc<str>> = (0..count).map(|number| self.created.owner.name(number).into()).collect();
+        let existing = self.namespaces.borrow().len();
+        if let Some(missing) = names.get(existing..) {
+            gently(missing, async |name| self.make_namespace(name).await).await?;
+            self.namespaces.borrow_mut().extend_from_slice(missing);
+        }
+        Ok(names)
+    }
+
+    async fn make_namespace(&self, name: &str) -> Result<()> {
+        let manifest = json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": name } });
+        let made = self.created.set_up(&self.admin, &Resource::namespaces(), "", manifest).await;
+        made.with_context(|| format!("cannot create the namespace {name}"))?;
+        // Pods are refused until this exists, and the controller that makes it is rate-limited, or not running.
+        let accounts = Resource::new("v1", "serviceaccounts", "ServiceAccount", true);
+        match self.admin.insist(accounts.create(name, r#"{"metadata":{"name":"default"}}"#)).await {
+            Err(failure) if !failure.is(StatusCode::CONFLICT) && !failure.is(StatusCode::FORBIDDEN) => {
+                Err(failure).with_context(|| format!("cannot create the ServiceAccount of {name}"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Users for a workload to act as in turn. There are none when it is to act as itself.
+    pub async fn identities(&self, count: u64) -> Result<Vec<Identity>> {
+        if count <= 1 {
+            return Ok(Vec::new());
+        }
+        // A local control plane already trusts its group. Elsewhere a group gets rights in the trial's namespaces only.
+        let owner = &self.created.owner;
+        let group = if self.confinement.own_cluster { LOAD_GROUP.to_owned() } else { owner.name("load") };
+        let namespaces = if self.confinement.own_cluster { Vec::new() } else { self.namespaces.borrow().clone() };
+        let bindings = Resource::new("rbac.authorization.k8s.io/v1", "rolebindings", "RoleBinding", true);
+        let binding = json!({
+            "metadata": { "name": LOAD_USER },
+            "roleRef": { "kind": "ClusterRole", "name": "cluster-admin" },
+            "subjects": [{ "kind": "Group", "name": group }],
+        });
+        let bind = async |namespace: Rc<str>| {
+            self.created.set_up(&self.admin, &bindings, &namespace, binding.clone()).await.map(drop)
+        };
+        gently(namespaces, bind).await.context("cannot give the workload's identities their rights")?;
+        (0..count).map(|number| Identity::new(&owner.name(format_args!("user-{number}")), &group)).collect()
+    }
+
+    /// Starts to follow a workload's objects, before the first is made.
+    pub async fn track(&self, name: &str, members: Vec<Member>, simulated: bool) -> Result<Rc<Tracker>> {
+        let tracker = Rc::new(Tracker::new(name, members, &self.created.owner.trial, simulated));
+        for resource in tracker.resources() {
+            self.hub.join(resource, tracker.observer(resource)).await?;
+        }
+        self.trackers.borrow_mut().insert(name.to_owned(), tracker.clone());
+        Ok(tracker)
+    }
+
+    pub fn tracker(&self, name: &str) -> Result<Rc<Tracker>> {
+        self.trackers.borrow().get(name).cloned().with_context(|| format!("no objects are named `{name}`"))
+    }
+
+    /// Reports on all that outlives a phase: the objects, the simulator and the watches.
+    pub fn close_phase(&self, now: Instant, figures: &mut Figures, notes: &mut Notes) {
+        self.trackers.borrow().values().for_each(|tracker| tracker.close_phase(now, figures, notes));
+        self.simulator.iter().for_each(|simulator| simulator.close_phase(figures, notes));
+        notes.warnings.extend(self.hub.take_breaks());
+    }
+
+    /// A seed of the workload's own, so that two workloads' random arrivals are independent.
+    pub fn seed_for(&self, name: &str) -> u64 {
+        name.bytes().fold(self.seed, |seed, byte| seed.wrapping_mul(257).wrapping_add(byte.into()))
+    }
+}
+
+/// The item whose turn it is, going round. Absent if there are none.
+pub fn in_turn<T>(items: &[T], turn: u64) -> Option<&T> {
+    items.get(usize::try_from(turn.checked_rem(items.len() as u64)?).ok()?)
+}

@@ -1,0 +1,121 @@
+//! One phase as its workloads see it: when to stop, and where their figures go.
+
+use std::{cell::RefCell, rc::Rc};
+
+use futures_util::StreamExt;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::site::Site;
+use crate::{
+    api::failure::Failure,
+    load::{
+        drive::{drive, turns},
+        lifecycle::Tracker,
+        schedule::Pace,
+        tally::Tally,
+    },
+    measure::{figures::Figures, notes::Notes, series::Series},
+};
+
+pub struct Stage {
+    pub site: Rc<Site>,
+    /// Counts the trial's phases.
+    pub number: usize,
+    /// Cancelled at the phase's timeout, or when the trial cannot go on.
+    pub stop: CancellationToken,
+    /// Cancelled when every workload that ends by itself has ended, and with `stop`.
+    pub others_done: CancellationToken,
+    pub figures: RefCell<Figures>,
+    pub notes: RefCell<Notes>,
+    tallies: RefCell<Vec<(String, Rc<RefCell<Tally>>)>>,
+}
+
+impl Stage {
+    pub fn new(site: Rc<Site>, number: usize, stop: CancellationToken) -> Self {
+        let others_done = stop.child_token();
+        Self {
+            site,
+            number,
+            stop,
+            others_done,
+            figures: RefCell::default(),
+            notes: RefCell::default(),
+            tallies: RefCell::default(),
+        }
+    }
+
+    /// A tally that shows in the progress line and the time series.
+    pub fn tally(&self, name: &str) -> Rc<RefCell<Tally>> {
+        let tally = Rc::<RefCell<Tally>>::default();
+        self.tallies.borrow_mut().push((name.to_owned(), tally.clone()));
+        tally
+    }
+
+    /// Runs `work` for each of a pace's turns. An endless pace ends with the phase's other workloads.
+    pub async fn drive<F: Future<Output = Result<(), Failure>>>(
+        &self,
+        name: &str,
+        pace: Pace,
+        work: impl FnMut(u64, Instant) -> F,
+    ) -> Rc<RefCell<Tally>> {
+        let tally = self.tally(name);
+        let is_over = || pace.is_endless() && self.others_done.is_cancelled();
+        let turns = turns(pace, self.site.seed_for(name)).take_while(|_| std::future::ready(!is_over()));
+        drive(turns, pace.in_flight(), &self.stop, &tally, work).await;
+        tally
+    }
+
+    /// The same, with the metrics of plain requests reported under `name`.
+    pub async fn drive_requests<F: Future<Output = Result<(), Failure>>>(
+        &self,
+        name: &str,
+        pace: Pace,
+        work: impl FnMut(u64, Instant) -> F,
+    ) {
+        let tally = self.drive(name, pace, work).await;
+        tally.borrow().report_requests(name, &pace, &mut self.figures.borrow_mut(), &mut self.notes.borrow_mut());
+    }
+
+    /// For requests whose effect is the measurement: one that failed is work not done.
+    pub fn report_failures(&self, name: &str, tally: &Tally) {
+        for sentence in tally.report_failures(name, &mut self.figures.borrow_mut()) {
+            self.notes.borrow_mut().shortfall(&format!("{name}_failed"), sentence);
+        }
+    }
+
+    pub fn report_pacing(&self, name: &str, pace: &Pace, tally: &Tally) {
+        tally.report_pacing(name, pace, &mut self.figures.borrow_mut(), &mut self.notes.borrow_mut());
+    }
+
+    /// Waits for all that the tracker awaits, or for the phase to be stopped.
+    pub async fn settle(&self, tracker: &Tracker) {
+        self.stop.run_until_cancelled(tracker.settled()).await;
+    }
+
+    pub fn sample(&self, series: &mut Series, now: Instant) {
+        for (name, tally) in self.tallies.borrow().iter() {
+            let mut tally = tally.borrow_mut();
+            series.record(name, "ok_total", tally.ok as f64, now);
+            series.record(name, "failed_total", tally.failed() as f64, now);
+            if let Some(latency) = tally.recent.quantile(0.99) {
+                series.record(name, "latency_p99_seconds", latency.as_secs_f64(), now);
+            }
+            tally.recent.clear();
+        }
+        self.site.trackers.borrow().values().for_each(|tracker| tracker.sample(series, now));
+    }
+
+    /// A few words on how far each workload is.
+    pub fn progress(&self) -> String {
+        let tallies = self.tallies.borrow();
+        let sent = tallies.iter().map(|(name, tally)| match (tally.borrow().ok, tally.borrow().failed()) {
+            (ok, 0) => format!("{name} {ok} ok"),
+            (ok, failed) => format!("{name} {ok} ok, {failed} failed"),
+        });
+        let trackers = self.site.trackers.borrow();
+        let awaited = trackers.values().filter(|tracker| tracker.waiting() > 0);
+        let awaited = awaited.map(|tracker| format!("awaiting {} of {}", tracker.waiting(), tracker.name));
+        sent.chain(awaited).collect::<Vec<_>>().join("; ")
+    }
+}
