@@ -3,6 +3,7 @@
 pub mod builtin;
 pub mod claims;
 pub mod component;
+pub mod controller;
 mod file;
 mod params;
 pub mod plan;

@@ -69,7 +69,7 @@ macro_rules! workloads {
         #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
         #[serde(rename_all = "kebab-case")]
         pub enum Workload {
-            $($name($module::$name),)*
+            $($name(Box<$module::$name>),)*
         }
 
         impl Workload {
@@ -97,11 +97,16 @@ macro_rules! workloads {
     };
 }
 
+mod canary;
 mod command;
+mod crds;
 mod delete;
+mod discovery;
 mod idle;
 mod node_outage;
 pub mod objects;
+mod openapi;
+mod quiet;
 mod requests;
 mod scale;
 mod update;
@@ -117,11 +122,16 @@ workloads! {
     node_outage::NodeOutage,
     command::Command,
     idle::Idle,
+    quiet::Quiet,
+    canary::Canary,
+    crds::Crds,
+    discovery::Discovery,
+    openapi::Openapi,
 }
 
 impl Workload {
     /// Those that make objects are planned and prepared first, so that the others can refer to them.
     pub fn makes_objects(&self) -> bool {
-        matches!(self, Self::Objects(_))
+        matches!(self, Self::Objects(_) | Self::Crds(_))
     }
 }

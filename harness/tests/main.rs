@@ -3,5 +3,9 @@
 #![allow(clippy::unwrap_used, clippy::float_cmp)]
 
 mod control_plane;
+mod controllers;
+mod crds;
+mod disruption;
+mod garbage;
 mod stored_results;
 mod support;

@@ -25,16 +25,16 @@ use super::{
 /// The ceiling for set-up and clean-up, which should not be a load test of their own.
 const GENTLE_RATE: NonZeroU32 = NonZeroU32::new(500).expect("not zero");
 const GENTLE_IN_FLIGHT: usize = 16;
-const WAIT: Duration = Duration::from_secs(120);
+const WAIT: Duration = Duration::from_mins(2);
 
 /// Does unmeasured work for each item, at a capped rate, and stops at the first failure.
 pub async fn gently<T, E>(items: impl IntoIterator<Item = T>, work: impl AsyncFn(T) -> Result<(), E>) -> Result<(), E> {
     let limiter = RateLimiter::direct(Quota::per_second(GENTLE_RATE));
-    let limited = async |item| {
+    let paced = async |item| {
         limiter.until_ready().await;
         work(item).await
     };
-    stream::iter(items).map(Ok).try_for_each_concurrent(GENTLE_IN_FLIGHT, |item| limited(item)).await
+    stream::iter(items).map(Ok).try_for_each_concurrent(GENTLE_IN_FLIGHT, paced).await
 }
 
 struct Found {

@@ -57,8 +57,10 @@ impl Drop for Seat {
         self.connection.streams.update(|streams| streams - 1);
         match self.status {
             Some(status) => {
-                *self.own.answered.borrow_mut().entry((self.label.clone(), status.as_u16())).or_default() += 1
+                *self.own.answered.borrow_mut().entry((self.label.clone(), status.as_u16())).or_default() += 1;
             }
+            // A scrape that a phase's end cut short is in nobody's count.
+            None if self.label.resource.is_empty() => {}
             None => self.own.unanswered.update(|count| count + 1),
         }
     }
@@ -117,10 +119,10 @@ impl Client {
         }
 
         let connection = self.live_connection().await?;
-        let sent = connection.sender.borrow_mut().send_request(request, call.body.is_none());
+        let opened = connection.sender.borrow_mut().send_request(request, call.body.is_none());
         connection.streams.update(|streams| streams + 1);
         let mut seat = Seat { connection, own: self.0.own.clone(), label: call.label, status: None };
-        let (answer, mut upload) = sent.map_err(Failure::unanswered)?;
+        let (answer, mut upload) = opened.map_err(Failure::unanswered)?;
         if let Some((_, body)) = call.body {
             upload.send_data(body, true).map_err(Failure::unanswered)?;
         }

@@ -15,6 +15,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Args {
     /// A built-in scenario's name, or a file
     scenario: String,

@@ -48,7 +48,9 @@ enum Allow {
 
 pub fn run(args: Args) -> Result<Exit> {
     // One thread costs a third less CPU for each request than a pool does.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build_local(Default::default())?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build_local(tokio::runtime::LocalOptions::default())?;
     // Waking a task costs nothing, while waking the future given to `block_on` costs a system call.
     let outcome = runtime.block_on(runtime.spawn_local(execute(args)))?;
     runtime.shutdown_background();

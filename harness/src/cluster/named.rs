@@ -50,7 +50,7 @@ impl NamedCluster {
 
     /// Without any password that the URL may hold.
     pub fn address(&self) -> String {
-        let authority = self.endpoint.url().authority().map(|authority| authority.as_str()).unwrap_or_default();
+        let authority = self.endpoint.url().authority().map(http::uri::Authority::as_str).unwrap_or_default();
         format!("https://{}", authority.rsplit('@').next().unwrap_or_default())
     }
 

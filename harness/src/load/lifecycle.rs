@@ -87,12 +87,12 @@ pub struct Tracker {
     trial: String,
     /// Whether the simulator has a part in the timings.
     simulated: bool,
-    inner: RefCell<Lives>,
+    inner: RefCell<Ledger>,
     changed: Notify,
 }
 
 #[derive(Default)]
-struct Lives {
+struct Ledger {
     lives: Vec<Option<Life>>,
     /// How many are in each [`State`].
     census: [u64; 5],
@@ -148,7 +148,7 @@ impl Tracker {
 
     /// Changes one life, and keeps the counts in step with it.
     fn change(&self, key: Key, change: impl FnOnce(&mut Life, &mut Progress)) {
-        let Lives { lives, census, waiting, progress, listeners } = &mut *self.inner.borrow_mut();
+        let Ledger { lives, census, waiting, progress, listeners } = &mut *self.inner.borrow_mut();
         let Some(Some(life)) = lives.get_mut(self.position(key)) else { return };
         let (state, wait) = (life.state, life.wait);
         change(life, progress);

@@ -19,6 +19,7 @@ use crate::{
         standard,
     },
     measure::{
+        derived::Derived,
         figures::{Figure, Figures},
         notes::Notes,
         series::{Selector, Series},
@@ -41,7 +42,7 @@ pub struct Collectors {
 
 impl Collectors {
     pub fn new(scenario: &Scenario, cluster: &Cluster) -> Result<Self> {
-        let derived = scenario.metrics.values().flat_map(|metric| metric.selectors());
+        let derived = scenario.metrics.values().flat_map(Derived::selectors);
         let series = Series::new(derived.chain(scenario.plots.iter().filter_map(Plot::selector)));
         let shared = cluster.local.is_none();
         let scraper = |(source, client): &(&str, Client)| {

@@ -73,7 +73,7 @@ impl<'a> Phases<'a> {
     }
 
     async fn run_phase(&mut self, number: usize, phase: &Phase) -> Result<()> {
-        let stage = Stage::new(self.site.clone(), number, self.halt.child_token());
+        let stage = Stage::new(self.site.clone(), number, &phase.name, phase.measure, self.halt.child_token());
         let prepare = async {
             let mut jobs = Vec::new();
             for workload in &phase.workloads {
@@ -137,7 +137,9 @@ impl<'a> Phases<'a> {
         for (name, metric) in self.scenario.metrics.iter().filter(|(_, metric)| metric.is_measured_in(&phase.name)) {
             let reduced =
                 metric.reduce(&self.collectors.series.borrow(), |selector| self.collectors.qualifier(selector));
-            reduced.into_iter().for_each(|figure| figures.add(name, figure));
+            if let Some(figure) = reduced {
+                figures.add(name, figure);
+            }
         }
 
         recorder.series(&phase.name, origin, self.collectors.series.borrow_mut().take_points())?;

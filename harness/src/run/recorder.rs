@@ -57,7 +57,7 @@ impl Recorder {
         let path = self.writer.borrow().dir().join(&folder);
         fs::create_dir_all(&path).with_context(|| format!("cannot create {}", path.display()))?;
         self.update_run(|run| {
-            run.trials.push(Trial { variant: variant.to_owned(), repeat, folder, ..Trial::default() })
+            run.trials.push(Trial { variant: variant.to_owned(), repeat, folder, ..Trial::default() });
         })?;
         Ok((number, path))
     }
@@ -88,7 +88,7 @@ impl Recorder {
     pub fn summary(&self, phase: &str, figures: &IndexMap<String, Figure>) -> Result<()> {
         let (variant, repeat) = self.latest(|trial| (trial.variant.clone(), trial.repeat))?;
         self.update_run(|run| {
-            run.metrics.extend(figures.iter().map(|(name, figure)| (name.clone(), figure.metric.clone())))
+            run.metrics.extend(figures.iter().map(|(name, figure)| (name.clone(), figure.metric.clone())));
         })?;
         let row = |(name, figure): (&String, &Figure)| {
             Some(SummaryRow {

@@ -45,7 +45,7 @@ impl Trial<'_> {
         let (number, folder) = self.recorder.begin_trial(name, self.repeat)?;
         self.progress.say(&format!("trial {number}: {}, repeat {}", name.escape_debug(), self.repeat));
         let outcome = match self.signals.first.run_until_cancelled(self.target.start(&folder)).await {
-            Some(Ok(cluster)) => self.run_on(&cluster, number, folder).await,
+            Some(Ok(cluster)) => Box::pin(self.run_on(&cluster, number, folder)).await,
             Some(Err(error)) => Err(error),
             None => Ok(()),
         };

@@ -57,6 +57,10 @@ impl File {
     pub fn resolve(&self, params: &Variables) -> Result<Scenario> {
         let treat = |path: &[String], value: &Value| match path {
             [top] if top == "params" => Treat::Skip,
+            // These may name ports, which are chosen when the controller starts.
+            [top, _, _, ..] if top == "controllers" && value.as_str().is_some_and(|text| text.contains("port.")) => {
+                Treat::Skip
+            }
             // A template is filled in for each object. Its path is filled in now.
             [.., key] if key == "template" && value.as_str().is_none_or(|text| text.contains('\n')) => Treat::Skip,
             _ => Treat::Typed,
@@ -76,14 +80,14 @@ impl File {
 fn take_templates(scenario: &mut Value, as_manifest: &mut Value) {
     match (scenario, as_manifest) {
         (Value::Array(ours), Value::Array(theirs)) => {
-            ours.iter_mut().zip(theirs).for_each(|(a, b)| take_templates(a, b))
+            ours.iter_mut().zip(theirs).for_each(|(a, b)| take_templates(a, b));
         }
         (Value::Object(ours), Value::Object(theirs)) => {
             for ((key, ours), theirs) in ours.iter_mut().zip(theirs.values_mut()) {
                 if key == "template" && !ours.is_string() {
-                    *ours = theirs.take()
+                    *ours = theirs.take();
                 } else {
-                    take_templates(ours, theirs)
+                    take_templates(ours, theirs);
                 }
             }
         }

@@ -7,7 +7,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::claims::{Check, Compare, Plot, Upstream};
+use super::{
+    claims::{Check, Compare, Plot, Upstream},
+    controller::Controller,
+};
 use crate::{
     input::place::Place,
     measure::derived::Derived,
@@ -38,6 +41,9 @@ pub struct Scenario {
     /// How often each component's `/metrics` is read, besides at each phase's start and end.
     #[serde(default)]
     pub scrape: IndexMap<String, Span>,
+    /// Programs under test, which run beside the control plane.
+    #[serde(default)]
+    pub controllers: IndexMap<String, Controller>,
     /// Each variant's keys, as `--variant` takes them. The first variant is the baseline.
     #[serde(default)]
     pub variants: IndexMap<String, Option<IndexMap<String, Value>>>,

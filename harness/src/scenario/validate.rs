@@ -47,6 +47,12 @@ pub fn validate(scenario: &mut Scenario, file: &File) -> Result<Validated> {
         outline.needs.simulated_nodes = true;
         lines.push(format!("{} simulated nodes", nodes.count));
     }
+    for (name, controller) in &mut scenario.controllers {
+        outline.place = top.at("controllers").at(name);
+        let planned = outline.name(name).and_then(|()| controller.plan(name, &mut outline));
+        lines.push(planned.map_err(|error| outline.place.locate(error))?);
+        outline.reserve(name);
+    }
     let mut phases = IndexSet::from([ALL_PHASES.to_owned()]);
     for phase in &mut scenario.phases {
         if phase.name.is_empty() || !phases.insert(phase.name.clone()) {
@@ -123,7 +129,9 @@ impl Names {
         }
         for (source, interval) in &scenario.scrape {
             let place = top.at("scrape").at(source);
-            known("scraped component", source, &SCRAPED.map(String::from)).map_err(|error| place.error(error))?;
+            let scraped: Vec<_> =
+                SCRAPED.map(String::from).into_iter().chain(scenario.controllers.keys().cloned()).collect();
+            known("scraped component", source, &scraped).map_err(|error| place.error(error))?;
             if interval.0 < Duration::from_millis(100) {
                 return Err(place.error("the least interval is 100ms"));
             }

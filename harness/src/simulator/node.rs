@@ -216,9 +216,9 @@ impl Simulator {
             condition
         };
         // The node controller sets all four to Unknown when a node falls silent.
-        let calm = ["MemoryPressure", "DiskPressure", "PIDPressure"]
+        let pressures = ["MemoryPressure", "DiskPressure", "PIDPressure"]
             .map(|name| condition(name, "False", "KubeletHasNoPressure"));
-        let conditions: Vec<_> = calm.into_iter().chain([condition("Ready", status, reason)]).collect();
+        let conditions: Vec<_> = pressures.into_iter().chain([condition("Ready", status, reason)]).collect();
         let patch = json!({ "metadata": { "uid": node.uid }, "status": { "conditions": conditions } });
         let call = Resource::nodes().patch("", &node.name, STRATEGIC_PATCH, patch.to_string()).subresource("status");
         self.heartbeats.send(node.sign(call)).await?.discard().await.map(drop)

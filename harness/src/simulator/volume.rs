@@ -101,7 +101,7 @@ impl Simulator {
                 self.created.confirm(&volumes, &Object::parse(&answer)?);
             }
             Chore::Remove { name, uid } => {
-                drop(self.client.fetch(volumes.delete("", name, uid, Deletion::default())).await?)
+                drop(self.client.fetch(volumes.delete("", name, uid, Deletion::default())).await?);
             }
         }
         Ok(())

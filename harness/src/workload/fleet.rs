@@ -68,7 +68,7 @@ impl Fleet {
         };
         tokio::time::timeout(PATIENCE, ready).await.unwrap_or(Ok(()))?;
         let mut notes = Notes::default();
-        maker.tracker.close_phase(Instant::now(), &mut Figures::default(), &mut notes);
+        site.close_phase(Instant::now(), &mut Figures::default(), &mut notes);
         let late: Vec<_> = notes.findings.into_iter().flat_map(|finding| finding.items).collect();
         ensure!(late.is_empty(), "the simulated nodes were not all Ready after {PATIENCE:?}:\n{}", late.join("\n"));
         Ok(())

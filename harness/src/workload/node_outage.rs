@@ -49,7 +49,9 @@ impl Generator for NodeOutage {
         let nodes: Vec<_> = nodes.take(self.count.unwrap_or(usize::MAX)).collect();
         Ok(Job::new(async move {
             let down = if self.silent { Health::Silent } else { Health::NotReady };
-            nodes.iter().for_each(|(_, name)| simulator.set_health(name, down));
+            for (_, name) in &nodes {
+                simulator.set_health(name, down);
+            }
             stage.stop.run_until_cancelled(tokio::time::sleep(self.duration.0)).await;
             for (key, name) in &nodes {
                 tracker.changed(*key, 0, Instant::now());

@@ -38,8 +38,8 @@ impl Generator for Requests {
         ensure!(self.mix.iter().any(|entry| entry.weight > 0), "`mix` needs an entry with a weight above 0");
         let mut kinds = Vec::new();
         for (position, entry) in self.mix.iter_mut().enumerate() {
-            let place = outline.place.at("mix").at(position);
-            kinds.push(entry.plan(outline, &place, pace.turns()).map_err(|error| place.locate(error))?);
+            let within = outline.place.at("mix").at(position);
+            kinds.push(entry.plan(outline, &within, pace.turns()).map_err(|error| within.locate(error))?);
         }
         Ok(format!("{}: {}", self.name, pace.describe(&format!("requests ({})", kinds.join(", ")))))
     }

@@ -22,6 +22,8 @@ pub struct Stage {
     pub site: Rc<Site>,
     /// Counts the trial's phases.
     pub number: usize,
+    pub phase: String,
+    pub measured: bool,
     /// Cancelled at the phase's timeout, or when the trial cannot go on.
     pub stop: CancellationToken,
     /// Cancelled when every workload that ends by itself has ended, and with `stop`.
@@ -32,11 +34,13 @@ pub struct Stage {
 }
 
 impl Stage {
-    pub fn new(site: Rc<Site>, number: usize, stop: CancellationToken) -> Self {
+    pub fn new(site: Rc<Site>, number: usize, phase: &str, measured: bool, stop: CancellationToken) -> Self {
         let others_done = stop.child_token();
         Self {
             site,
             number,
+            phase: phase.to_owned(),
+            measured,
             stop,
             others_done,
             figures: RefCell::default(),

@@ -99,7 +99,7 @@ impl Update {
         let mut body: Value = serde_json::from_str(&change)?;
         match &mut body {
             Value::Array(operations) => {
-                operations.insert(0, json!({ "op": "test", "path": "/metadata/uid", "value": uid }))
+                operations.insert(0, json!({ "op": "test", "path": "/metadata/uid", "value": uid }));
             }
             fields => fields["metadata"]["uid"] = (**uid).into(),
         }
@@ -172,7 +172,7 @@ impl Writer {
             Ok(())
         };
         let pace = once_each(pace, Some(indexes.len() as u64));
-        stage.drive_requests(name, pace, |turn, since| write(turn, since)).await;
+        stage.drive_requests(name, pace, write).await;
         stage.settle(tracker).await;
         Ok(())
     }

@@ -1,0 +1,1 @@
+//! Controllers under test, the request table and profiles.

@@ -1,0 +1,1 @@
+//! CRDs, discovery, steps and guards.

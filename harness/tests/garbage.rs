@@ -1,0 +1,1 @@
+//! Owner graphs and the garbage collector.

@@ -1,0 +1,82 @@
+name: node-scale
+description: Simulated nodes join, fill with pods and leave.
+
+params:
+  kubernetes: 1.34.3
+  nodes: 100
+  pods: 3000
+  rate: 100 # pods a second
+  node_rate: 50 # nodes a second
+  hold: 5s # with the nodes full
+  qps: 500 # of the scheduler and the controller-manager, whose defaults of 50 and 20 would be the limit
+
+cluster:
+  kubernetes: "{{ kubernetes }}"
+  controller-manager: &unthrottled
+    flags: { kube-api-qps: "{{ qps }}", kube-api-burst: "{{ qps }}" }
+  scheduler: *unthrottled
+
+phases:
+  - name: join
+    workloads:
+      - objects:
+          name: node
+          count: "{{ nodes }}"
+          rate: "{{ node_rate }}"
+          template:
+            apiVersion: v1
+            kind: Node
+            status: { capacity: { pods: "{{ [110, pods // nodes + 1] | max | string }}" } }
+  - name: fill
+    workloads:
+      - objects:
+          name: pod
+          count: "{{ pods }}"
+          rate: "{{ rate }}"
+          template:
+            apiVersion: v1
+            kind: Pod
+            spec:
+              securityContext: { runAsNonRoot: true, seccompProfile: { type: RuntimeDefault } }
+              containers:
+                - name: pause
+                  image: pause
+                  securityContext: { allowPrivilegeEscalation: false, capabilities: { drop: [ALL] } }
+  - name: hold
+    workloads:
+      - idle: { duration: "{{ hold }}" }
+  - name: empty
+    workloads:
+      - delete: { of: pod, rate: "{{ rate * 2 }}" }
+  - name: leave
+    workloads:
+      - delete: { of: node, rate: "{{ node_rate }}" }
+
+metrics:
+  pods_scheduled_per_second: { title: pods scheduled per second, of: pod_scheduled_rate }
+  apiserver_rss_per_node:
+    title: apiserver memory per node
+    source: apiserver
+    series: rss_bytes
+    reduce: growth
+    per: node_created
+    phase: join
+  apiserver_rss_per_pod:
+    title: apiserver memory per pod
+    source: apiserver
+    series: rss_bytes
+    reduce: growth
+    per: pod_created
+    phase: fill
+  apiserver_cpu_per_pod: { title: apiserver CPU per pod, of: apiserver_cpu, per: pod_created, phase: fill }
+
+compare:
+  metrics: [pods_scheduled_per_second, pod_ready_p50, apiserver_cpu_per_pod, apiserver_rss_per_pod]
+
+checks:
+  - { metric: node_unfinished, max: 0, says: "Every node takes pods, and later goes." }
+  - { metric: pod_unfinished, max: 0, says: "Every pod becomes Ready, and later goes." }
+
+plots:
+  - { title: Ready nodes, source: node, series: ready }
+  - { title: Ready pods, source: pod, series: ready }
