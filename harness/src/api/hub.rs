@@ -11,13 +11,14 @@ use tokio::{task::JoinSet, time::Instant};
 
 use super::{
     client::Client,
+    object::UNWATCHED_LABEL,
     resource::Resource,
     watch::{Event, Observer, Watch},
 };
 
 pub struct Hub {
     client: Client,
-    selector: Option<String>,
+    selector: String,
     audiences: RefCell<HashMap<Resource, Rc<Audience>>>,
     /// By resource: how often its watch broke, and the first cause.
     breaks: Rc<RefCell<BTreeMap<String, (u64, String)>>>,
@@ -45,6 +46,7 @@ impl Observer for Audience {
 impl Hub {
     /// Its watches see the objects whose labels match `selector`.
     pub fn new(client: Client, selector: Option<String>) -> Self {
+        let selector = selector.into_iter().chain([format!("!{UNWATCHED_LABEL}")]).collect::<Vec<_>>().join(",");
         Self { client, selector, audiences: RefCell::default(), breaks: Rc::default(), tasks: RefCell::default() }
     }
 
@@ -55,7 +57,7 @@ impl Hub {
         audience.0.borrow_mut().push(observer);
         if existing.is_none() {
             self.audiences.borrow_mut().insert(resource.clone(), audience.clone());
-            self.watch_alone(resource, self.selector.clone(), audience).await?;
+            self.watch_alone(resource, Some(self.selector.clone()), audience).await?;
         }
         Ok(())
     }

@@ -43,6 +43,8 @@ pub const TRIAL_LABEL: &str = "planebench/trial";
 pub const WORKLOAD_LABEL: &str = "planebench/workload";
 /// On the pods that a workload's objects make from their pod templates.
 pub const PARENT_LABEL: &str = "planebench/parent";
+/// On objects whose events nothing needs, so that the apiserver does not spend time on sending them.
+pub const UNWATCHED_LABEL: &str = "planebench/unwatched";
 /// An object's place in its workload, as `INDEX.DOCUMENT`.
 pub const PLACE_ANNOTATION: &str = "planebench/place";
 

@@ -17,6 +17,8 @@ use super::{
 pub struct Template {
     source: Rc<Source>,
     params: Rc<Variables>,
+    /// Merged into each document.
+    overlay: Option<Value>,
 }
 
 #[derive(Debug)]
@@ -65,21 +67,32 @@ impl Template {
             Value::Object(_) | Value::Array(_) => Source::Tree { place: place.clone(), tree: value.clone() },
             _ => return Err(place.error("a template is a file's path, a manifest, or a block of text")),
         };
-        Ok(Self { source: Rc::new(source), params: Rc::new(params.clone()) })
+        Ok(Self { source: Rc::new(source), params: Rc::new(params.clone()), overlay: None })
+    }
+
+    pub fn overlaid(&self, overlay: Value) -> Self {
+        Self { overlay: Some(overlay), ..self.clone() }
     }
 
     pub fn render(&self, position: Position<'_>) -> Result<Vec<Value>> {
         let mut variables = (*self.params).clone();
         let values = [position.index.into(), position.turn.into(), position.namespace.into(), position.run.into()];
         variables.extend(Position::NAMES.map(String::from).into_iter().zip(values));
-        match &*self.source {
-            Source::Text { text, .. } => self.render_text(text, &variables),
+        let mut documents = match &*self.source {
+            Source::Text { text, .. } => self.render_text(text, &variables)?,
             Source::Tree { place, tree } => {
                 let mut tree = tree.clone();
                 expand::tree(&mut tree, place, &variables, &|path, _| treat_field(path))?;
-                Ok(vec![tree])
+                vec![tree]
             }
+        };
+        if let Some(overlay) = &self.overlay {
+            documents
+                .iter_mut()
+                .filter(|document| document.is_object())
+                .for_each(|document| json_patch::merge(document, overlay));
         }
+        Ok(documents)
     }
 
     fn render_text(&self, text: &str, variables: &Variables) -> Result<Vec<Value>> {

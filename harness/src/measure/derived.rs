@@ -29,12 +29,18 @@ pub struct Derived {
     #[serde(default)]
     labels: BTreeMap<String, serde_json::Value>,
     reduce: Option<Reduce>,
+    /// The level for `reduce: time-above`.
+    above: Option<u64>,
     /// In place of `source` and `series`: another metric, as `METRIC` or `PHASE.METRIC`.
     of: Option<String>,
+    /// A metric to add.
+    plus: Option<String>,
     /// A metric to take away.
     minus: Option<String>,
     /// A metric to divide by.
     per: Option<String>,
+    /// A constant to multiply by, last of all.
+    times: Option<f64>,
     /// The one phase in which it is measured; phase `all` then has that phase's value.
     pub phase: Option<String>,
     unit: Option<Unit>,
@@ -65,6 +71,8 @@ pub enum Reduce {
     Mean,
     /// The value summed over time, as in node-seconds.
     Integral,
+    /// How long it was over the level `above`.
+    TimeAbove,
     First,
     Last,
 }
@@ -81,10 +89,12 @@ impl Reduce {
             Self::Peak => (Value::Peak(window.peak), unit),
             Self::Mean => (Value::Quotient(window.area, window.seconds), unit),
             Self::Integral => (Value::Sum(window.area), Unit::Count),
+            Self::TimeAbove => (Value::Sum(window.area), Unit::Seconds),
             Self::First => (Value::First(window.first), unit),
             Self::Last => (Value::Last(window.last), unit),
         };
-        Figure::new(value, unit).of_samples(window.samples)
+        let still_above = self == Self::TimeAbove && window.last > 0.0;
+        Figure::new(value, unit).of_samples(window.samples).qualified(still_above.then_some(Qualifier::AtLeast))
     }
 }
 
@@ -96,6 +106,8 @@ impl Derived {
         let series_keys = [self.source.is_some(), self.series.is_some(), self.reduce.is_some()];
         let whole = series_keys.iter().all(|given| *given != self.of.is_some());
         ensure!(whole, "a metric needs either `source`, `series` and `reduce`, or `of` alone");
+        let paired = self.above.is_some() == (self.reduce == Some(Reduce::TimeAbove));
+        ensure!(paired, "`above` and `reduce: time-above` need each other");
         Ok(())
     }
 
@@ -105,7 +117,7 @@ impl Derived {
 
     /// The other metrics that it is computed from.
     pub fn references(&self) -> impl Iterator<Item = &str> {
-        [&self.of, &self.minus, &self.per].into_iter().filter_map(Option::as_deref)
+        [&self.of, &self.plus, &self.minus, &self.per].into_iter().filter_map(Option::as_deref)
     }
 
     pub fn selectors(&self) -> Vec<Selector> {
@@ -115,7 +127,10 @@ impl Derived {
             Names::Several(names) => names,
         };
         let labels: BTreeMap<_, _> = self.labels.iter().map(|(name, value)| (name.clone(), as_text(value))).collect();
-        names.iter().map(|name| Selector { labels: labels.clone(), ..Selector::all(source, name) }).collect()
+        names
+            .iter()
+            .map(|name| Selector { labels: labels.clone(), above: self.above, ..Selector::all(source, name) })
+            .collect()
     }
 
     /// The series over the phase that has just ended, before `minus` and `per`.
@@ -141,6 +156,11 @@ impl Derived {
         let mut number = figure.number()?;
         // A lower bound that is taken away, or divided by, bounds nothing from below.
         let blurred = |other: &Figure| other.qualifier.map(|_| Qualifier::Approximate);
+        if let Some(plus) = &self.plus {
+            let other = find(plus)?;
+            number += other.number()?;
+            figure.qualifier = figure.qualifier.max(other.qualifier);
+        }
         if let Some(minus) = &self.minus {
             let other = find(minus)?;
             number -= other.number()?;
@@ -156,7 +176,7 @@ impl Derived {
                 _ => Unit::Ratio,
             };
         }
-        figure.value = Value::Last(number);
+        figure.value = Value::Last(number * self.times.unwrap_or(1.0));
         figure.metric.unit = self.unit.unwrap_or(figure.metric.unit);
         figure.metric.better = self.better.unwrap_or(figure.metric.better);
         figure.metric.title.clone_from(&self.title);

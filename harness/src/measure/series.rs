@@ -54,11 +54,13 @@ pub struct Selector {
     pub source: String,
     pub metric: String,
     pub labels: BTreeMap<String, String>,
+    /// In place of the sum: 1 while it is over this level, and otherwise 0.
+    pub above: Option<u64>,
 }
 
 impl Selector {
     pub fn all(source: &str, metric: &str) -> Self {
-        Self { source: source.to_owned(), metric: metric.to_owned(), labels: BTreeMap::new() }
+        Self { source: source.to_owned(), metric: metric.to_owned(), labels: BTreeMap::new(), above: None }
     }
 
     fn matches(&self, labels: &str) -> bool {
@@ -121,7 +123,8 @@ impl Series {
         for (selector, window) in &mut self.selected {
             if selector.source == source && selector.metric == metric {
                 let matching = reading.iter().filter(|(labels, _)| selector.matches(labels));
-                *window = Some(observe(*window, matching.fold(0.0, |sum, (_, value)| sum + value)));
+                let sum = matching.fold(0.0, |sum, (_, value)| sum + value);
+                *window = Some(observe(*window, selector.above.map_or(sum, |level| f64::from(sum > level as f64))));
                 named.push(selector);
             }
         }
@@ -174,7 +177,7 @@ impl Series {
     }
 
     pub fn window(&self, selector: &Selector) -> Option<Window> {
-        if selector.labels.is_empty() {
+        if selector.labels.is_empty() && selector.above.is_none() {
             return self.families.get(&(selector.source.clone(), selector.metric.clone()))?.total;
         }
         *self.selected.get(selector)?

@@ -99,7 +99,7 @@ pub struct Plot {
 impl Plot {
     /// The series that it draws against time.
     pub fn selector(&self) -> Option<Selector> {
-        Some(Selector { source: self.source.clone()?, metric: self.series.clone()?, labels: self.labels.clone() })
+        Some(Selector { labels: self.labels.clone(), ..Selector::all(self.source.as_ref()?, self.series.as_ref()?) })
     }
 }
 

@@ -6,13 +6,14 @@ use anyhow::{Context, Result, bail, ensure};
 use indexmap::IndexSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
     api::{
         call::{Call, Identity, JSON, PROTOBUF},
         client::Client,
         failure::Failure,
+        object::UNWATCHED_LABEL,
         watch::Page,
     },
     input::{place::Place, template::Template},
@@ -122,7 +123,10 @@ impl Entry {
     pub async fn prepare(&self, site: &Site, workload: &str, encoding: Encoding) -> Result<Sender> {
         let accept = if encoding == Encoding::Protobuf { PROTOBUF } else { JSON };
         let target = if self.verb == Verb::Create {
-            Target::Create(Mold::prepare(site, workload, &self.loaded, self.namespaces.get().into(), false).await?)
+            // Only the simulator would have a use for their events.
+            let unwatched = || self.loaded.overlaid(json!({ "metadata": { "labels": { UNWATCHED_LABEL: "true" } } }));
+            let template = if site.simulator.is_some() { self.loaded.clone() } else { unwatched() };
+            Target::Create(Mold::prepare(site, workload, &template, self.namespaces.get().into(), false).await?)
         } else {
             let narrow = |call: Call| {
                 call.accept(accept)
