@@ -102,6 +102,10 @@ mod command;
 mod crds;
 mod delete;
 mod discovery;
+mod disruption;
+mod drain;
+mod evict;
+mod graph;
 mod idle;
 mod node_outage;
 pub mod objects;
@@ -118,6 +122,9 @@ workloads! {
     update::Update,
     scale::Scale,
     delete::Delete,
+    graph::Graph,
+    evict::Evict,
+    drain::Drain,
     watchers::Watchers,
     node_outage::NodeOutage,
     command::Command,
@@ -132,6 +139,6 @@ workloads! {
 impl Workload {
     /// Those that make objects are planned and prepared first, so that the others can refer to them.
     pub fn makes_objects(&self) -> bool {
-        matches!(self, Self::Objects(_) | Self::Crds(_))
+        matches!(self, Self::Objects(_) | Self::Graph(_) | Self::Crds(_))
     }
 }

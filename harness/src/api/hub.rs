@@ -69,17 +69,28 @@ impl Hub {
         selector: Option<String>,
         observer: Rc<dyn Observer>,
     ) -> Result<()> {
+        let following = self.open(resource, selector, observer).await?;
+        self.tasks.borrow_mut().spawn_local(following);
+        Ok(())
+    }
+
+    /// The same, for as long as the returned future is polled. It never resolves.
+    pub async fn open(
+        &self,
+        resource: &Resource,
+        selector: Option<String>,
+        observer: Rc<dyn Observer>,
+    ) -> Result<impl Future<Output = ()> + use<>> {
         let opened = Watch::open(self.client.clone(), resource.clone(), "", selector, &*observer).await;
         let watch = opened.with_context(|| format!("cannot watch {}", resource.plural))?;
         let breaks = self.breaks.clone();
-        self.tasks.borrow_mut().spawn_local(async move {
+        Ok(async move {
             let note = |resource: &Resource, failure: &_| {
                 let mut breaks = breaks.borrow_mut();
                 breaks.entry(resource.plural.to_string()).or_insert_with(|| (0, format!("{failure}"))).0 += 1;
             };
             watch.follow(&*observer, note).await;
-        });
-        Ok(())
+        })
     }
 
     /// A sentence for each watch that broke since the last call.

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use serde::{Deserialize, de::IgnoredAny};
+use serde::{Deserialize, Deserializer, de::IgnoredAny};
 use serde_json::value::RawValue;
 
 #[derive(Debug, Deserialize)]
@@ -27,6 +27,7 @@ pub struct Metadata<'a> {
     pub deletion_timestamp: Option<IgnoredAny>,
     pub finalizers: Vec<&'a str>,
     pub owner_references: Vec<Owner<'a>>,
+    #[serde(deserialize_with = "Labels::with_json")]
     pub labels: Labels<'a>,
     pub annotations: Annotations<'a>,
 }
@@ -57,6 +58,16 @@ pub struct Labels<'a> {
     pub workload: &'a str,
     #[serde(rename = "planebench/parent")]
     pub parent: &'a str,
+    /// All of them, unparsed. Empty if there are none.
+    #[serde(skip)]
+    pub json: &'a str,
+}
+
+impl<'a> Labels<'a> {
+    fn with_json<'de: 'a, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let json = <&RawValue>::deserialize(deserializer)?.get();
+        Ok(Self { json, ..serde_json::from_str(json).map_err(serde::de::Error::custom)? })
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]

@@ -65,6 +65,10 @@ impl Resource {
         Self::new("v1", "pods", "Pod", true)
     }
 
+    pub fn budgets() -> Self {
+        Self::new("policy/v1", "poddisruptionbudgets", "PodDisruptionBudget", true)
+    }
+
     pub fn api_version(&self) -> String {
         if self.group.is_empty() { self.version.to_string() } else { format!("{}/{}", self.group, self.version) }
     }
@@ -141,6 +145,8 @@ struct Served {
     name: String,
     kind: String,
     namespaced: bool,
+    /// Given where a subresource takes a kind of another group.
+    version: Option<String>,
 }
 
 impl Discovery {
@@ -167,10 +173,18 @@ impl Discovery {
                 );
             }
             tokio::time::sleep(Duration::from_millis(50) * attempt).await;
-            let served = Self::ask(client, api_version).await?;
+            let mut served = Self::ask(client, api_version).await?;
+            served.retain(|served| !served.name.contains('/'));
             self.0.borrow_mut().insert(api_version.to_owned(), served);
         }
         unreachable!("patience ends long before the attempts do")
+    }
+
+    /// The `apiVersion` of an Eviction: `policy/v1` from Kubernetes 1.22, and a beta before.
+    pub async fn eviction_version(client: &Client) -> Result<String> {
+        let served = Self::ask(client, "v1").await?.into_iter().find(|served| served.name == "pods/eviction");
+        let version = served.and_then(|served| served.version).context("the cluster serves no Eviction API")?;
+        Ok(format!("policy/{version}"))
     }
 
     async fn ask(client: &Client, api_version: &str) -> Result<Vec<Served>> {
@@ -183,8 +197,7 @@ impl Discovery {
             Err(failure) if failure.is(StatusCode::NOT_FOUND) => Ok(Vec::new()),
             answer => {
                 let body = answer.with_context(|| format!("cannot discover {api_version}"))?;
-                let list: List = serde_json::from_slice(&body)?;
-                Ok(list.resources.into_iter().filter(|served| !served.name.contains('/')).collect())
+                Ok(serde_json::from_slice::<List>(&body)?.resources)
             }
         }
     }

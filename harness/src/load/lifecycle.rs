@@ -2,19 +2,28 @@
 //!
 //! A create's answer and its watch events travel on different connections, so either may come first.
 
+pub mod kin;
+mod life;
 mod report;
 mod writes;
 
-use std::{cell::RefCell, rc::Rc};
+use std::{
+    cell::{OnceCell, RefCell},
+    rc::Rc,
+};
 
 use tokio::{
     sync::{Notify, mpsc},
     time::Instant,
 };
 
-use self::report::Progress;
 pub use self::writes::Writes;
-use super::readiness::{Readiness, is_scheduled};
+use self::{
+    kin::Kin,
+    life::{Life, State, Wait},
+    report::Progress,
+};
+use super::readiness::Readiness;
 use crate::api::{
     object::Object,
     resource::Resource,
@@ -48,42 +57,12 @@ pub struct Address {
     pub uid: Rc<str>,
 }
 
-/// What the tracker waits for, and since when.
-#[derive(Clone, Copy)]
-enum Wait {
-    Created(Instant),
-    /// A state at least as new as this resource version must be ready.
-    Changed(Instant, u64),
-    Gone(Instant),
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
-    Unseen,
-    Unready,
-    Ready,
-    Terminating,
-    Gone,
-}
-
-struct Life {
-    namespace: Rc<str>,
-    name: Rc<str>,
-    uid: Option<Rc<str>>,
-    state: State,
-    /// Why it is not ready or not gone.
-    detail: Option<Box<str>>,
-    wait: Option<Wait>,
-    version: u64,
-    /// When it was last known to exist, and to be in `state`.
-    seen: Instant,
-    scheduled: bool,
-}
-
 pub struct Tracker {
     pub name: String,
     pub members: Vec<Member>,
     pub writes: Writes,
+    /// Set where its objects are the owners of a graph.
+    pub kin: OnceCell<Kin>,
     trial: String,
     /// Whether the simulator has a part in the timings.
     simulated: bool,
@@ -109,6 +88,7 @@ impl Tracker {
             name,
             members,
             writes: Writes::default(),
+            kin: OnceCell::new(),
             trial,
             simulated,
             inner: RefCell::default(),
@@ -159,10 +139,11 @@ impl Tracker {
         if *waiting == 0 && wait.is_some() {
             self.changed.notify_waiters();
         }
-        if matches!(wait, Some(Wait::Created(_))) && life.wait.is_none() && !listeners.is_empty() {
+        let is_arriving = |wait| matches!(wait, Some(Wait::Created(_)));
+        if is_arriving(wait) && !is_arriving(life.wait) && !listeners.is_empty() {
             let is_settled = |key| {
                 let life = lives.get(self.position(key)).and_then(Option::as_ref);
-                life.is_some_and(|life| !matches!(life.wait, Some(Wait::Created(_))))
+                life.is_some_and(|life| !is_arriving(life.wait))
             };
             if self.keys(key.index).all(is_settled) {
                 listeners.retain(|listener| listener.send((key.index, Instant::now())).is_ok());
@@ -176,17 +157,7 @@ impl Tracker {
         if inner.lives.len() <= position {
             inner.lives.resize_with(position + 1, || None);
         }
-        inner.lives[position] = Some(Life {
-            namespace: namespace.clone(),
-            name: name.into(),
-            uid: None,
-            state: State::Unseen,
-            detail: None,
-            wait: Some(Wait::Created(since)),
-            version: 0,
-            seen: since,
-            scheduled: false,
-        });
+        inner.lives[position] = Some(Life::new(namespace, name, since));
         inner.census[State::Unseen as usize] += 1;
         inner.waiting += 1;
         inner.progress.ready.start(since);
@@ -204,7 +175,7 @@ impl Tracker {
 
     /// The request failed, and its failure is the sample.
     pub fn stop_waiting(&self, key: Key) {
-        self.change(key, |life, _| life.wait = None);
+        self.change(key, |life, _| (life.wait, life.then) = (None, None));
     }
 
     /// After a write that the object must catch up with. `version` is the resource version in its answer.
@@ -231,13 +202,7 @@ impl Tracker {
 
     /// Before a delete is sent, be it of this object or of its owner.
     pub fn deleting(&self, key: Key, since: Instant) {
-        self.change(key, |life, progress| {
-            if life.uid.is_some() && life.state != State::Gone && !matches!(life.wait, Some(Wait::Gone(_))) {
-                progress.give_up(life, since, "deleted before it was ready");
-                progress.gone.start(since);
-                life.wait = Some(Wait::Gone(since));
-            }
-        });
+        self.change(key, |life, progress| life.doom(since, &self.members[key.member], progress));
     }
 
     /// Each index, with the instant, once none of its documents is still on its way to ready.
@@ -281,68 +246,6 @@ impl Tracker {
     /// What follows the watch on one of the members' resources.
     pub fn observer(self: &Rc<Self>, resource: &Resource) -> Rc<dyn Observer> {
         Rc::new(OnResource { tracker: self.clone(), resource: resource.clone() })
-    }
-}
-
-impl Life {
-    fn observe(&mut self, event: &Event<'_>, member: &Member, progress: &mut Progress) {
-        let metadata = &event.object.metadata;
-        // Controllers copy labels to what they make, and a name can be used again: only the UID is the object's own.
-        let is_it = match &self.uid {
-            Some(uid) => **uid == *metadata.uid,
-            None => {
-                *self.name == *metadata.name && (!member.resource.namespaced || *self.namespace == *metadata.namespace)
-            }
-        };
-        if !is_it || self.state == State::Gone {
-            return;
-        }
-        self.uid.get_or_insert_with(|| metadata.uid.into());
-        (self.version, self.seen) = (event.object.version(), event.at);
-        if event.deleted {
-            return self.vanish(event.at, event.resumed, progress);
-        }
-        if let Some(since) = self.awaits_node(member)
-            && is_scheduled(event)
-        {
-            self.scheduled = true;
-            progress.scheduled.start(since);
-            progress.scheduled.finish(since, event.at, event.resumed);
-        }
-        (self.state, self.detail) = if event.object.is_terminating() {
-            (
-                State::Terminating,
-                Some(format!("terminating, with finalizers [{}]", metadata.finalizers.join(", ")).into()),
-            )
-        } else {
-            member
-                .readiness
-                .check(event)
-                .map_or_else(|why| (State::Unready, Some(why.into())), |()| (State::Ready, None))
-        };
-        let (since, version) = match self.wait {
-            Some(Wait::Created(since)) => (since, 0),
-            Some(Wait::Changed(since, version)) => (since, version),
-            _ => return,
-        };
-        if self.state == State::Ready && self.version >= version {
-            progress.ready.finish(since, event.at, event.resumed);
-            self.wait = None;
-        }
-    }
-
-    /// Since when, if it is a pod that is meant to run and has no node yet.
-    fn awaits_node(&self, member: &Member) -> Option<Instant> {
-        let Some(Wait::Created(since)) = self.wait else { return None };
-        (!self.scheduled && member.readiness != Readiness::Exists && member.resource.is("", "Pod")).then_some(since)
-    }
-
-    fn vanish(&mut self, at: Instant, resumed: Option<Instant>, progress: &mut Progress) {
-        match self.wait {
-            Some(Wait::Gone(since)) => progress.gone.finish(since, at, resumed),
-            _ => progress.give_up(self, at, "removed before it was ready"),
-        }
-        (self.state, self.wait, self.detail) = (State::Gone, None, None);
     }
 }
 

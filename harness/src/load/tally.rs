@@ -1,6 +1,6 @@
 //! What became of a load loop's turns, and whether the loop kept to its schedule.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{cell::RefCell, collections::BTreeMap, time::Duration};
 
 use tokio::time::Instant;
 
@@ -79,6 +79,26 @@ impl Tally {
         self.abandoned(due, now);
         self.overdue.record_unfinished(now - due);
         self.slot_wait.record_unfinished(now - due);
+    }
+
+    /// Accounts for a request that is one step of a turn. If it is dropped unanswered, it still has its sample.
+    pub async fn step(
+        tally: &RefCell<Self>,
+        request: impl Future<Output = Result<(), Failure>>,
+    ) -> Result<(), Failure> {
+        struct Unanswered<'a>(&'a RefCell<Tally>, Option<Instant>);
+        impl Drop for Unanswered<'_> {
+            fn drop(&mut self) {
+                self.1.inspect(|since| self.0.borrow_mut().abandoned(*since, Instant::now()));
+            }
+        }
+        let since = Instant::now();
+        tally.borrow_mut().begin(since);
+        let mut unanswered = Unanswered(tally, Some(since));
+        let outcome = request.await;
+        unanswered.1 = None;
+        tally.borrow_mut().answered(since, Instant::now(), outcome.clone());
+        outcome
     }
 
     pub fn failed(&self) -> u64 {

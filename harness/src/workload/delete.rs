@@ -19,6 +19,7 @@ paced! {
     pub struct Delete {
         /// The workload that made them, whose name the metrics carry.
         of: String,
+        /// What becomes of their dependents. Those of a `graph` are followed too.
         #[serde(default)]
         policy: Propagation,
         /// In place of the objects' own grace period.
@@ -50,9 +51,17 @@ impl Generator for Delete {
                 stage.drive(&name, pace, |turn, since| delete(&client, &tracker, index(turn), how, since)).await;
             report(stage, &tracker, &tally.borrow());
             stage.report_pacing(&name, &pace, &tally.borrow());
-            stage.settle(&tracker).await;
+            settle(stage, &tracker).await;
             Ok(())
         }))
+    }
+}
+
+/// Waits for the objects, and for what their deletion does to their dependents.
+pub async fn settle(stage: &Stage, tracker: &Tracker) {
+    stage.settle(tracker).await;
+    if let Some(kin) = tracker.kin.get() {
+        stage.settle(&kin.dependents).await;
     }
 }
 
@@ -66,6 +75,7 @@ pub async fn delete(
 ) -> Result<(), Failure> {
     let mut outcome = Ok(());
     tracker.keys(index).for_each(|key| tracker.deleting(key, since));
+    tracker.kin.get().inspect(|kin| kin.owner_deleting(index, how.propagation, since));
     for key in tracker.keys(index).rev() {
         let Some(object) = tracker.address(key) else { continue };
         let call = tracker.members[key.member].resource.delete(&object.namespace, &object.name, &object.uid, how);
@@ -74,6 +84,7 @@ pub async fn delete(
             && !failure.is_gone()
         {
             tracker.stop_waiting(key);
+            tracker.kin.get().inspect(|kin| kin.owner_stays(index));
             outcome = Err(failure);
         }
     }

@@ -27,6 +27,9 @@ pub struct Mold {
     namespaces: Vec<Rc<str>>,
     run: String,
     stencil: Stencil,
+    /// How many objects in a row share a namespace.
+    together: u64,
+    owners: Option<Box<dyn Fn(u64) -> Value>>,
 }
 
 pub struct Cast {
@@ -73,18 +76,37 @@ impl Mold {
             Ok(texts)
         };
         let stencil = Stencil::new(template, Position { run: &run, ..Position::example(0) }, render);
-        Ok(Self { resources, namespaces, run, stencil })
+        Ok(Self { resources, namespaces, run, stencil, together: 1, owners: None })
+    }
+
+    /// Keeps each `size` objects in a row in one namespace.
+    pub fn in_groups_of(self, size: u64) -> Self {
+        Self { together: size, ..self }
+    }
+
+    /// Gives each index the `ownerReferences` that `owners` returns when it is cast.
+    pub fn owned_by(self, owners: impl Fn(u64) -> Value + 'static) -> Self {
+        Self { owners: Some(Box::new(owners)), ..self }
     }
 
     pub fn namespace(&self, index: u64) -> &Rc<str> {
-        in_turn(&self.namespaces, index).expect("a mold has a namespace")
+        in_turn(&self.namespaces, index / self.together).expect("a mold has a namespace")
     }
 
     /// One object for each of the template's documents.
     pub fn cast(&self, index: u64) -> Result<Vec<Cast>, Failure> {
         let position = Position { index, turn: index, namespace: self.namespace(index), run: &self.run };
         let mut texts = self.stencil.fill(position).map_err(Failure::malformed)?.into_iter();
-        Ok(std::iter::from_fn(|| Some(Cast { name: texts.next()?, body: texts.next()? })).collect())
+        let mut casts: Vec<_> =
+            std::iter::from_fn(|| Some(Cast { name: texts.next()?, body: texts.next()? })).collect();
+        if let Some(owners) = &self.owners {
+            for cast in &mut casts {
+                let mut manifest: Value = serde_json::from_str(&cast.body)?;
+                manifest["metadata"]["ownerReferences"] = owners(index);
+                cast.body = manifest.to_string();
+            }
+        }
+        Ok(casts)
     }
 }
 

@@ -59,6 +59,10 @@ pub(super) struct Progress {
     pub scheduled: Milestone,
     pub ready: Milestone,
     pub gone: Milestone,
+    pub orphaned: Milestone,
+    /// Deleted though they had to stay. Absent until an owner of any is deleted.
+    pub lost: Option<u64>,
+    lost_names: Vec<String>,
     pub terminating_peak: u64,
     unfinished: u64,
     /// The first few, each with its last known state.
@@ -66,12 +70,21 @@ pub(super) struct Progress {
 }
 
 impl Progress {
+    pub fn lose(&mut self, life: &Life) {
+        *self.lost.get_or_insert(0) += 1;
+        if self.lost_names.len() < Notes::ITEMS_NAMED {
+            self.lost_names.push(life.name.to_string());
+        }
+    }
+
     /// Stops waiting for an object, which stays in the percentiles at the time that it has waited.
     pub fn give_up(&mut self, life: &mut Life, now: Instant, why: &str) {
+        life.then = None;
         match life.wait.take() {
             None => return,
             Some(Wait::Created(since) | Wait::Changed(since, _)) => self.ready.miss(since, now),
             Some(Wait::Gone(since)) => self.gone.miss(since, now),
+            Some(Wait::Orphaned(since)) => self.orphaned.miss(since, now),
         }
         self.unfinished += 1;
         if self.named.len() < Notes::ITEMS_NAMED {
@@ -130,7 +143,7 @@ impl Tracker {
         let progress = std::mem::replace(&mut self.inner.borrow_mut().progress, fresh);
 
         let name = &self.name;
-        let active = progress.ready.first_start.or(progress.gone.first_start).is_some();
+        let active = [&progress.ready, &progress.gone, &progress.orphaned].iter().any(|it| it.first_start.is_some());
         if active || progress.terminating_peak > 0 {
             let peak = Figure::new(Value::Peak(progress.terminating_peak as f64), Unit::Count);
             figures.add(&format!("{name}_terminating_peak"), peak);
@@ -141,6 +154,15 @@ impl Tracker {
         progress.scheduled.report(&format!("{name}_scheduled"), false, figures);
         progress.ready.report(&format!("{name}_ready"), self.simulated, figures);
         progress.gone.report(&format!("{name}_gone"), self.simulated, figures);
+        progress.orphaned.report(&format!("{name}_orphaned"), false, figures);
+        if let Some(lost) = progress.lost {
+            figures.add(&format!("{name}_lost"), Figure::count(lost));
+            if lost > 0 {
+                let sentence =
+                    format!("{lost} objects of `{name}` were deleted, though they had to outlive their owner");
+                notes.finding(sentence, lost.try_into().unwrap_or(usize::MAX), progress.lost_names);
+            }
+        }
         if progress.unfinished > 0 {
             let sentence = format!("{} objects of `{name}` never finished", progress.unfinished);
             notes.shortfall(&format!("{name}_unfinished"), sentence.clone());
@@ -160,7 +182,11 @@ impl Tracker {
                 progress.scheduled.start(since);
                 progress.scheduled.miss(since, now);
             }
-            let why = if matches!(life.wait, Some(Wait::Gone(_))) { "not gone" } else { "not ready" };
+            let why = match life.wait {
+                Some(Wait::Gone(_)) => "not gone",
+                Some(Wait::Orphaned(_)) => "not orphaned",
+                _ => "not ready",
+            };
             progress.give_up(life, now, why);
         });
     }

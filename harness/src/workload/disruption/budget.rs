@@ -1,0 +1,57 @@
+//! A PodDisruptionBudget as the watch shows it, with the harness's own count of its healthy pods.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::{api::policy::v1::PodDisruptionBudgetSpec, apimachinery::pkg::util::intstr::IntOrString};
+use kube::core::{Selector, SelectorExt};
+use serde::Deserialize;
+use tokio::time::Instant;
+
+use crate::api::watch::Event;
+
+pub struct Budget {
+    /// Absent where it selects no pod.
+    pub selector: Option<Selector>,
+    /// How many of its pods must stay healthy.
+    pub needs: i64,
+    /// Counted from the pods, and never taken from its status.
+    pub healthy: i64,
+    pub seen: Instant,
+    generation: i64,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    observed_generation: i64,
+    current_healthy: i64,
+    desired_healthy: i64,
+}
+
+impl Budget {
+    pub fn read(event: &Event<'_>) -> Self {
+        let (spec, status): (PodDisruptionBudgetSpec, Status) = (event.object.spec(), event.object.status());
+        // The other forms depend on the scale of the pods' controllers, which the disruption controller looks up.
+        let needs = match spec.min_available {
+            Some(IntOrString::Int(count)) => count.into(),
+            _ => status.desired_healthy,
+        };
+        let selector = spec.selector.and_then(|selector| selector.try_into().ok());
+        let generation = event.object.metadata.generation.unwrap_or_default();
+        Self { selector, needs, healthy: 0, seen: event.at, generation, status }
+    }
+
+    pub fn selects(&self, labels: &BTreeMap<String, String>) -> bool {
+        self.selector.as_ref().is_some_and(|selector| selector.matches(labels))
+    }
+
+    /// How its status lags, if it does.
+    pub fn staleness(&self) -> Option<String> {
+        let Status { observed_generation, current_healthy, .. } = self.status;
+        if observed_generation < self.generation {
+            return Some("has not been observed".to_owned());
+        }
+        (current_healthy < self.healthy).then(|| format!("counts {current_healthy} of {} healthy pods", self.healthy))
+    }
+}
