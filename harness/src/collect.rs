@@ -1,6 +1,8 @@
 //! Sources of time series, and the metrics that every trial gets from them.
 
+pub mod audit;
 pub mod exposition;
 pub mod processes;
+pub mod reconciles;
 pub mod scrape;
 pub mod standard;

@@ -3,6 +3,7 @@
 pub mod archive;
 pub mod cells;
 pub mod record;
+pub mod requests;
 pub mod rows;
 pub mod series;
 pub mod store;

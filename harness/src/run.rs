@@ -70,7 +70,9 @@ pub async fn run(plan: &Plan, options: Options, progress: &dyn Progress) -> Resu
     let mut targets = Vec::new();
     for variant in &plan.variants {
         targets.push(match (&variant.plane, &options.named) {
-            (Some(plane), _) => Target::Local(plane, binaries::fetch(plane, &|text| progress.say(text))?),
+            (Some(plane), _) => {
+                Target::Local(plane, binaries::fetch(plane, &|text| progress.say(text))?, &variant.scenario)
+            }
             (None, named) => {
                 Target::Named(named.as_ref().expect("a plan has no control plane only for a named cluster"))
             }

@@ -28,6 +28,9 @@ pub struct Args {
     /// Run every variant at each of these values
     #[arg(long, value_name = "KEY=A,B,C")]
     sweep: Option<Assignment>,
+    /// Count requests by component, verb and resource, from the apiserver's audit log
+    #[arg(long, conflicts_with_all = ["kubeconfig", "context"])]
+    audit: bool,
     /// Use a cluster from this file, in place of a local control plane
     #[arg(long, value_name = "FILE", help_heading = "A named cluster")]
     pub kubeconfig: Option<PathBuf>,
@@ -47,6 +50,7 @@ impl Args {
             params: self.params.clone(),
             variants: self.variants.clone(),
             sweep: self.sweep.clone(),
+            audit: self.audit,
             named_cluster: self.names_cluster(),
         };
         let plan = Plan::new(&self.scenario, &choices).map_err(bad_input)?;

@@ -12,8 +12,11 @@ use anyhow::{Context, Result, anyhow};
 use indexmap::IndexMap;
 use semver::Version;
 
-pub use self::package::Download;
 use self::{cache::Cache, package::Package};
+pub use self::{
+    package::Download,
+    program::{check_executable, sha256},
+};
 use super::local::flags;
 use crate::{
     exit::bad_input,
@@ -101,6 +104,10 @@ fn locate(plane: &ControlPlane) -> Result<IndexMap<&'static str, Located>> {
     for (name, component) in plane.components() {
         flags::refuse_reserved(name, component).map_err(bad_input)?;
         all.insert(name, locate_one(name, &component.build).context(name).map_err(bad_input)?);
+    }
+    let own_audit = plane.apiserver.flags.keys().find(|flag| plane.audit && flag.starts_with("audit"));
+    if let Some(flag) = own_audit {
+        return Err(bad_input(anyhow!("apiserver.flags.{flag} cannot be set while planebench reads the audit log")));
     }
     let version = |name| all.get(name).and_then(Located::version);
     for name in [CONTROLLER_MANAGER, SCHEDULER] {

@@ -1,13 +1,17 @@
 //! A control plane of child processes on loopback, fresh for each trial.
 
+mod audit;
 mod client;
+mod controller;
 mod credentials;
 pub(super) mod flags;
+mod port;
 mod private_dir;
 mod readiness;
 
 use std::{
-    env, fs,
+    env,
+    fs::{self, File},
     net::{Ipv4Addr, TcpListener},
     path::{Path, PathBuf},
     process::Command,
@@ -15,16 +19,20 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use futures_util::future::select_all;
+use futures_util::future::{OptionFuture, select_all};
 use indexmap::IndexMap;
+use rustls::pki_types::{CertificateDer, pem::PemObject};
 
-use self::{client::Client, flags::Wiring};
 pub use self::{
+    audit::Audit,
     credentials::{LOAD_GROUP, LOAD_USER},
+    port::Port,
     private_dir::{PrivateDir, write_private},
 };
+use self::{client::Client, credentials::STORAGE, flags::Wiring};
 use super::{binaries::Binaries, process::Process};
 use crate::{
+    api::endpoint::read_kubeconfig,
     results::record,
     scenario::component::{APISERVER, CONTROLLER_MANAGER, Component, ControlPlane, ETCD, SCHEDULER},
 };
@@ -41,6 +49,8 @@ pub struct LocalPlane {
     ports: IndexMap<&'static str, u16>,
     admin_kubeconfig: PathBuf,
     load_kubeconfig: PathBuf,
+    /// With the end of its pipe that keeps it open.
+    audit: Option<(Audit, File)>,
     dir: PrivateDir,
 }
 
@@ -108,10 +118,44 @@ impl LocalPlane {
         self.records.clone()
     }
 
-    /// Resolves when any component exits. Cancel-safe.
+    pub fn audit(&self) -> Option<Audit> {
+        self.audit.as_ref().map(|(audit, _)| audit.clone())
+    }
+
+    /// Where each of its own four components serves `/debug/pprof`.
+    pub async fn pprof_ports(&self) -> Result<IndexMap<String, Port>> {
+        let mut ports = IndexMap::new();
+        for (&name, &number) in &self.ports {
+            let port = if name == ETCD { self.etcd_port()? } else { self.port_as_admin(number, true).await? };
+            ports.insert(name.to_owned(), port);
+        }
+        Ok(ports)
+    }
+
+    async fn port_as_admin(&self, number: u16, verify: bool) -> Result<Port> {
+        let mut config = read_kubeconfig(Some(&self.admin_kubeconfig), None).await?;
+        config.accept_invalid_certs = !verify;
+        Port::secure(number, &config, Some(&credentials::admin_token(self.dir.path())?))
+    }
+
+    fn etcd_port(&self) -> Result<Port> {
+        let file = |name| self.dir.path().join(name);
+        let mut config = kube::Config::new(url(self.ports[ETCD]).parse()?);
+        config.root_cert = Some(vec![CertificateDer::from_pem_file(file(STORAGE.authority))?.to_vec()]);
+        config.auth_info.client_certificate = Some(file(STORAGE.certificate).display().to_string());
+        config.auth_info.client_key = Some(file(STORAGE.key).display().to_string());
+        Port::secure(self.ports[ETCD], &config, None)
+    }
+
+    /// Resolves when any component exits, or a controller is denied a request. Cancel-safe.
     pub async fn died(&self) -> anyhow::Error {
-        let (status, index, _) = select_all(self.processes.iter().map(|process| Box::pin(process.exited()))).await;
-        self.processes[index].failure(&format!("exited ({status})"))
+        let exits = select_all(self.processes.iter().map(|process| Box::pin(process.exited())));
+        tokio::select! {
+            // A denial explains the exit that it causes.
+            biased;
+            Some(denial) = OptionFuture::from(self.audit.as_ref().map(|(audit, _)| audit.denial())) => denial,
+            (status, index, _) = exits => self.processes[index].failure(&format!("exited ({status})")),
+        }
     }
 
     async fn attempt(launch: &Launch<'_>) -> Result<Self> {
@@ -128,6 +172,7 @@ impl LocalPlane {
             ports,
             admin_kubeconfig: credentials::kubeconfig_path(dir.path(), credentials::ADMIN),
             load_kubeconfig: credentials::kubeconfig_path(dir.path(), credentials::LOAD),
+            audit: plane.audit.then(|| Audit::start(dir.path())).transpose()?,
             dir,
         };
         let spawn = |local: &mut Self, name, component| local.spawn(launch, name, component, etcd_peer);
@@ -155,7 +200,10 @@ impl LocalPlane {
     fn spawn(&mut self, launch: &Launch, name: &'static str, component: &Component, etcd_peer: u16) -> Result<()> {
         let binary = launch.binaries.get(name).with_context(|| format!("no binary was fetched for {name}"))?;
         let wiring = Wiring { dir: self.dir.path(), ports: &self.ports, etcd_peer };
-        let flags = flags::command_line(name, component, binary, &wiring);
+        let mut flags = flags::command_line(name, component, binary, &wiring);
+        if name == APISERVER && self.audit.is_some() {
+            flags.extend(audit::flags(self.dir.path()));
+        }
         let mut command = Command::new(&binary.path);
         command.args(&flags);
         flags::set_environment(&mut command, name, component);
@@ -174,8 +222,12 @@ impl LocalPlane {
         Client::new(&self.admin_kubeconfig, &url(self.ports[component])).await
     }
 
-    /// Waits for `probe`, unless a component exits or time runs out first.
     async fn ready(&self, name: &str, probe: impl Future<Output = Result<()>>) -> Result<()> {
+        self.ready_when(name, "", probe).await
+    }
+
+    /// Waits for `probe`, unless a component exits or time runs out first. `lacking` ends the latter's sentence.
+    async fn ready_when(&self, name: &str, lacking: &str, probe: impl Future<Output = Result<()>>) -> Result<()> {
         let seconds = env::var("PLANEBENCH_START_TIMEOUT").ok().and_then(|seconds| seconds.parse().ok());
         let patience = seconds.map_or(START_TIMEOUT, Duration::from_secs);
         let problem = tokio::select! {
@@ -184,7 +236,7 @@ impl LocalPlane {
             outcome = tokio::time::timeout(patience, probe) => match outcome {
                 Ok(Ok(())) => return Ok(()),
                 Ok(Err(error)) => format!("did not become ready: {error:#}"),
-                Err(_) => format!("was not ready after {} s", patience.as_secs()),
+                Err(_) => format!("was not ready after {} s{lacking}", patience.as_secs()),
             },
         };
         // A request that fails because a component is dying should be reported as that death.

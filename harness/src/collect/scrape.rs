@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use super::{
     exposition::{Parser, Wanted},
     processes::{CPU, RSS},
+    reconciles,
 };
 use crate::{
     api::{
@@ -19,6 +20,7 @@ use crate::{
         client::Client,
         failure::Failure,
     },
+    cluster::local::Port,
     measure::series::{Reading, Series},
     scenario::component::APISERVER,
 };
@@ -51,6 +53,12 @@ const USUAL: &[(&str, &[&str])] = &[
     (FAIRNESS_REJECTED, &["priority_level"]),
     (FAIRNESS_WAIT_SUM, &["priority_level"]),
     (FAIRNESS_WAIT_COUNT, &["priority_level"]),
+    (reconciles::RECONCILES, &["controller", "result"]),
+    (reconciles::ERRORS, &["controller"]),
+    (reconciles::TIME_SUM, &[]),
+    (reconciles::TIME_COUNT, &[]),
+    (reconciles::WEBHOOK_SUM, &[]),
+    (reconciles::WEBHOOK_COUNT, &[]),
     (HEAP, &[]),
     (STARTED, &[]),
 ];
@@ -61,9 +69,16 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 /// A Go component spends about 14 ms of CPU on each megabyte of `/metrics`. This much a second is under 2% of a core.
 const BYTES_PER_SECOND: f64 = 1.25e6;
 
+#[derive(Clone)]
+pub enum Source {
+    /// It must share its count of requests with all the harness's clients of that server.
+    Api(Client),
+    Controller(Port),
+}
+
 pub struct Scraper {
     pub source: String,
-    client: Client,
+    server: Source,
     wanted: Wanted,
     interval: Cell<Duration>,
     /// Whether the interval may grow with the answer. Where variants are compared, it is one for all.
@@ -80,8 +95,7 @@ pub struct Scraper {
 }
 
 impl Scraper {
-    /// `client` must share its count of requests with all the harness's clients of that server.
-    pub fn new(source: &str, client: Client, interval: Duration, remote: bool, series: &Series) -> Self {
+    pub fn new(source: &str, server: Source, interval: Duration, remote: bool, series: &Series) -> Self {
         let usual =
             USUAL.iter().map(|(name, kept)| ((*name).into(), Some(kept.iter().map(|&label| label.into()).collect())));
         let mut wanted: Wanted = usual.collect();
@@ -93,7 +107,7 @@ impl Scraper {
         wanted.extend(SELF_REPORTED.iter().filter(|_| remote).map(|(name, _)| ((*name).to_owned(), None)));
         Self {
             source: source.to_owned(),
-            client,
+            server,
             wanted,
             interval: interval.into(),
             remote,
@@ -159,8 +173,19 @@ impl Scraper {
         // The server gathers its values when the request arrives, and then takes its time to send them.
         let (at, own) = (Instant::now(), self.own_requests());
         let mut parser = Parser::new(&self.wanted);
-        let mut answer = self.client.send(Call::path("/metrics").accept("text/plain")).await?;
-        answer.lines(TIMEOUT, |line| parser.line(line).map_err(Failure::malformed)).await?;
+        let mut parse = |line: &[u8]| parser.line(line).map_err(Failure::malformed);
+        match &self.server {
+            Source::Api(client) => {
+                client.send(Call::path("/metrics").accept("text/plain")).await?.lines(TIMEOUT, parse).await?;
+            }
+            Source::Controller(port) => {
+                for line in port.get("/metrics").await?.split(|byte| *byte == b'\n') {
+                    parse(line)?;
+                    // The load loop shares this thread.
+                    tokio::task::consume_budget().await;
+                }
+            }
+        }
         self.keep_sparse(parser.bytes);
 
         let (mut readings, series) = (parser.readings, &mut *series.borrow_mut());
@@ -211,7 +236,8 @@ impl Scraper {
     }
 
     fn own_requests(&self) -> Reading {
-        let answered = self.client.own_requests().answered.borrow();
+        let Source::Api(client) = &self.server else { return Reading::new() };
+        let answered = client.own_requests().answered.borrow();
         let labelled = answered.iter().map(|((label, code), count)| {
             let Label { verb, group, resource, subresource } = label;
             (

@@ -13,9 +13,12 @@ use tokio::time::Instant;
 use super::target::Cluster;
 use crate::{
     api::client::Client,
+    cluster::local::LocalPlane,
     collect::{
+        audit::Requests,
         processes::Processes,
-        scrape::{REQUESTS, Scraper},
+        reconciles,
+        scrape::{REQUESTS, Scraper, Source},
         standard,
     },
     measure::{
@@ -33,6 +36,7 @@ pub struct Collectors {
     pub series: RefCell<Series>,
     processes: RefCell<Processes>,
     scrapers: Vec<Scraper>,
+    requests: Option<Requests>,
     /// For its count of the harness's requests.
     client: Client,
     /// That count, answered and not, when the phase began.
@@ -45,17 +49,18 @@ impl Collectors {
         let derived = scenario.metrics.values().flat_map(Derived::selectors);
         let series = Series::new(derived.chain(scenario.plots.iter().filter_map(Plot::selector)));
         let shared = cluster.local.is_none();
-        let scraper = |(source, client): &(&str, Client)| {
+        let scraper = |(source, server): &(String, Source)| {
             // An empty apiserver's answer is ten times a controller's.
-            let usual = Duration::from_secs(if *source == APISERVER { 5 } else { 1 });
-            let interval = scenario.scrape.get(*source).map_or(usual, |interval| interval.0);
-            Scraper::new(source, client.clone(), interval, shared, &series)
+            let usual = Duration::from_secs(if source == APISERVER { 5 } else { 1 });
+            let interval = scenario.scrape.get(source).map_or(usual, |interval| interval.0);
+            Scraper::new(source, server.clone(), interval, shared, &series)
         };
         Ok(Self {
             scrapers: cluster.metrics.iter().map(scraper).collect(),
             processes: Processes::new(cluster.processes().iter().map(|process| (process.name(), process.pid())))?
                 .into(),
             series: series.into(),
+            requests: cluster.local.as_ref().and_then(LocalPlane::audit).map(Requests::new),
             client: cluster.admin.clone(),
             own_requests: Cell::default(),
             shared,
@@ -74,6 +79,7 @@ impl Collectors {
     /// Scrapes come before the first sample and after the last, so that their cost is not in the phase's CPU.
     pub async fn begin_phase(&self, stage: &Stage) -> Instant {
         join_all(self.scrapers.iter().map(|scraper| scraper.read_first(&self.series))).await;
+        self.requests.iter().for_each(|requests| requests.begin_phase(stage));
         let start = self.sample(stage);
         self.series.borrow_mut().begin_phase();
         self.own_requests.set(self.count_own());
@@ -88,14 +94,23 @@ impl Collectors {
     pub async fn end_phase(&self, duration: Duration, patience: Duration, figures: &mut Figures, notes: &mut Notes) {
         let sent = self.count_own().into_iter().sum::<u64>() - self.own_requests.get().into_iter().sum::<u64>();
         figures.add("harness_requests", Figure::count(sent));
+        let mut audited = Figures::default();
+        let stored = self.requests.iter().try_for_each(|requests| requests.end_phase(&mut audited));
+        notes.warnings.extend(stored.err().map(|error| format!("{error:#}")));
         join_all(self.scrapers.iter().map(|scraper| scraper.read_edge(&self.series, patience))).await;
 
         let (series, processes) = (self.series.borrow(), self.processes.borrow());
         let scraped = self.scrapers.iter().map(|scraper| scraper.source.as_str());
         let components: IndexSet<&str> = processes.names().iter().map(String::as_str).chain(scraped.clone()).collect();
+        let mut usual = Figures::default();
         for name in components {
-            standard::component(&series, name, self.qualifier(&Selector::all(name, REQUESTS)), figures);
+            standard::component(&series, name, self.qualifier(&Selector::all(name, REQUESTS)), &mut usual);
+            reconciles::report(&series, name, &mut usual);
         }
+        // The audit log's count of a controller's requests replaces its own, which not every build keeps.
+        let mut usual = usual.flatten();
+        usual.extend(audited.flatten());
+        usual.into_iter().for_each(|(name, figure)| figures.add(&name, figure));
         for scraper in &self.scrapers {
             let (source, restarts) = (&scraper.source, scraper.restarts.take());
             notes.warnings.extend(scraper.warnings.take().into_values());

@@ -1,8 +1,12 @@
 //! Keeps credentials that a scenario was given out of its stored results.
 
-use serde_json::Value;
+use anyhow::Result;
+use serde_json::{Value, json};
 
-use crate::results::record;
+use crate::{
+    results::record,
+    scenario::{controller::split_flag, spec::Scenario},
+};
 
 const HIDDEN: &str = "(hidden)";
 
@@ -20,8 +24,10 @@ fn is_secret(name: &str) -> bool {
 pub fn hide(scenario: &mut Value) {
     let mut secrets = Vec::new();
     each_entry(scenario, &mut |name, value| {
-        secrets.extend(value.as_str().filter(|text| is_secret(name) && text.len() >= 4).map(str::to_owned));
+        secrets.extend(value.as_str().filter(|_| is_secret(name)).map(str::to_owned));
+        secrets.extend(value.as_array().filter(|_| name == "args").into_iter().flat_map(|args| secret_arguments(args)));
     });
+    secrets.retain(|secret| secret.len() >= 4);
     each_entry(scenario, &mut |_, value| match value {
         Value::String(text) => secrets.iter().for_each(|secret| *text = text.replace(secret, HIDDEN)),
         Value::Object(manifest) if manifest.get("kind").is_some_and(|kind| kind == "Secret") => {
@@ -29,6 +35,21 @@ pub fn hide(scenario: &mut Value) {
         }
         _ => {}
     });
+}
+
+/// The values of `--token=VALUE` and `--token VALUE`.
+fn secret_arguments(args: &[Value]) -> impl Iterator<Item = String> {
+    args.iter().enumerate().filter_map(|(at, arg)| {
+        let (_, value) = split_flag(arg.as_str()?).filter(|(name, _)| is_secret(name))?;
+        value.or_else(|| args.get(at + 1)?.as_str().filter(|next| !next.starts_with('-'))).map(str::to_owned)
+    })
+}
+
+/// The components, without the scenario's credentials in their command lines.
+pub fn hidden_in(components: &[record::Component], scenario: &Scenario) -> Result<Vec<record::Component>> {
+    let mut both = json!([components, scenario.params, scenario.controllers]);
+    hide(&mut both);
+    Ok(serde_json::from_value(both[0].take())?)
 }
 
 pub fn hidden_from(mut variant: record::Variant) -> record::Variant {
@@ -60,6 +81,7 @@ mod tests {
             "params": { "apiToken": "hunter2", "pods": "many" },
             "env": { "AWS_SECRET_ACCESS_KEY": "abcd" },
             "run": ["curl", "--header=Bearer hunter2"],
+            "args": ["--db-password=sesame", "--token", "t0ken", "--qps=1000"],
             "template": { "kind": "Secret", "stringData": { "a": "b" }, "tolerations": [{ "key": "zone" }] },
         });
         hide(&mut scenario);
@@ -67,6 +89,7 @@ mod tests {
             "params": { "apiToken": HIDDEN, "pods": "many" },
             "env": { "AWS_SECRET_ACCESS_KEY": HIDDEN },
             "run": ["curl", "--header=Bearer (hidden)"],
+            "args": ["--db-password=(hidden)", "--token", HIDDEN, "--qps=1000"],
             "template": { "kind": "Secret", "tolerations": [{ "key": "zone" }] },
         });
         assert_eq!(scenario, expected);

@@ -3,19 +3,30 @@
 use std::{ffi::OsString, path::Path, rc::Rc};
 
 use anyhow::Result;
+use indexmap::IndexMap;
 
+use super::secrets;
 use crate::{
     api::{
         client::Client,
         endpoint::{Endpoint, read_kubeconfig},
     },
-    cluster::{binaries::Binaries, local::LocalPlane, named::NamedCluster, process::Process},
+    cluster::{
+        binaries::Binaries,
+        local::{LocalPlane, Port},
+        named::NamedCluster,
+        process::Process,
+    },
+    collect::scrape::Source,
     results::record,
-    scenario::component::{APISERVER, CONTROLLER_MANAGER, ControlPlane, SCHEDULER},
+    scenario::{
+        component::{APISERVER, CONTROLLER_MANAGER, ControlPlane, SCHEDULER},
+        spec::Scenario,
+    },
 };
 
 pub enum Target<'a> {
-    Local(&'a ControlPlane, Binaries),
+    Local(&'a ControlPlane, Binaries, &'a Scenario),
     Named(&'a NamedCluster),
 }
 
@@ -26,7 +37,9 @@ pub struct Cluster {
     pub kubeconfig: OsString,
     pub components: Vec<record::Component>,
     /// The components whose `/metrics` can be read.
-    pub metrics: Vec<(&'static str, Client)>,
+    pub metrics: Vec<(String, Source)>,
+    /// The components that may serve `/debug/pprof`.
+    pub pprof: IndexMap<String, Port>,
     /// Absent for a cluster that has other tenants, and outlives the trial.
     pub local: Option<LocalPlane>,
 }
@@ -34,13 +47,16 @@ pub struct Cluster {
 impl Target<'_> {
     pub async fn start(&self, logs: &Path) -> Result<Cluster> {
         match self {
-            Self::Local(plane, binaries) => Cluster::local(LocalPlane::start(plane, binaries, logs).await?).await,
+            Self::Local(plane, binaries, scenario) => {
+                Box::pin(Cluster::local(LocalPlane::start(plane, binaries, logs).await?, scenario, logs)).await
+            }
             Self::Named(named) => {
                 let admin = Client::new(named.endpoint.clone(), Rc::default());
                 Ok(Cluster {
                     components: vec![named.describe(&admin).await?],
                     kubeconfig: named.kubeconfig()?,
-                    metrics: vec![(APISERVER, admin.apart())],
+                    metrics: vec![(APISERVER.to_owned(), Source::Api(admin.apart()))],
+                    pprof: IndexMap::new(),
                     load: admin.apart(),
                     admin,
                     local: None,
@@ -51,7 +67,7 @@ impl Target<'_> {
 }
 
 impl Cluster {
-    async fn local(plane: LocalPlane) -> Result<Self> {
+    async fn local(mut plane: LocalPlane, scenario: &Scenario, logs: &Path) -> Result<Self> {
         let connect = async |kubeconfig, url: Option<String>, own| {
             let mut config = read_kubeconfig(Some(kubeconfig), None).await?;
             config.proxy_url = None;
@@ -66,19 +82,27 @@ impl Cluster {
         let mut metrics = Vec::new();
         for name in [CONTROLLER_MANAGER, SCHEDULER] {
             if let Some(url) = plane.metrics_url(name) {
-                metrics.push((name, connect(plane.admin_kubeconfig(), Some(url), Rc::default()).await?));
+                let client = connect(plane.admin_kubeconfig(), Some(url), Rc::default()).await?;
+                metrics.push((name.to_owned(), Source::Api(client)));
             }
         }
-        metrics.push((APISERVER, admin.apart()));
-        let (kubeconfig, components) = (plane.load_kubeconfig().into(), plane.records());
-        Ok(Self { admin, load, kubeconfig, components, metrics, local: Some(plane) })
+        metrics.push((APISERVER.to_owned(), Source::Api(admin.apart())));
+        let mut pprof = plane.pprof_ports().await?;
+        for (name, controller) in &scenario.controllers {
+            let ports = plane.start_controller(name, controller, &admin, logs).await?;
+            metrics.extend(ports.metrics.map(|port| (name.clone(), Source::Controller(port))));
+            pprof.extend(ports.pprof.map(|port| (name.clone(), port)));
+        }
+        let (kubeconfig, components) =
+            (plane.load_kubeconfig().into(), secrets::hidden_in(&plane.records(), scenario)?);
+        Ok(Self { admin, load, kubeconfig, components, metrics, pprof, local: Some(plane) })
     }
 
     pub fn processes(&self) -> &[Process] {
         self.local.as_ref().map(LocalPlane::processes).unwrap_or_default()
     }
 
-    /// Resolves only if a component exits.
+    /// Resolves only if a component exits, or a controller lacks a permission.
     pub async fn died(&self) -> anyhow::Error {
         match &self.local {
             Some(plane) => plane.died().await,

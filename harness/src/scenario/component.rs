@@ -98,6 +98,8 @@ pub struct ControlPlane {
     pub apiserver: Component,
     pub controller_manager: Option<Component>,
     pub scheduler: Option<Component>,
+    /// Whether requests are counted from the audit log.
+    pub audit: bool,
 }
 
 impl ControlPlane {
@@ -108,6 +110,7 @@ impl ControlPlane {
             apiserver: kubernetes.clone().into(),
             controller_manager: Some(kubernetes.clone().into()),
             scheduler: Some(kubernetes.into()),
+            audit: false,
         }
     }
 
@@ -127,7 +130,7 @@ impl ControlPlane {
             SCHEDULER => self.scheduler.as_mut(),
             _ => bail!(
                 "`{name}` is not a component; a key starts with kubernetes, params, {ETCD}, {APISERVER}, \
-                 {CONTROLLER_MANAGER} or {SCHEDULER}"
+                 {CONTROLLER_MANAGER}, {SCHEDULER} or the name of one of the scenario's controllers"
             ),
         };
         component.with_context(|| format!("the {name} does not run here"))?.set(setting, value, base)

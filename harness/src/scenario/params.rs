@@ -73,7 +73,16 @@ impl Params {
         self.set(name, text)
     }
 
-    pub fn variables(&self) -> Variables {
+    pub fn values(&self) -> Variables {
         self.0.iter().map(|(name, param)| (name.clone(), param.default.clone())).collect()
+    }
+
+    /// The values as templates see them. There a hyphen is a minus, so such a name has a twin with `_`.
+    pub fn variables(&self) -> Variables {
+        let mut variables = self.values();
+        for (name, value) in self.values() {
+            variables.entry(name.replace('-', "_")).or_insert(value);
+        }
+        variables
     }
 }

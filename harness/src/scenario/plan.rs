@@ -3,7 +3,7 @@
 use std::fmt::Write as _;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 
 use super::{
     component::{Build, CONTROLLER_MANAGER, ControlPlane, DEFAULT_KUBERNETES, KUBERNETES, SCHEDULER},
@@ -15,6 +15,9 @@ use super::{
 };
 use crate::{input::expand::as_text, results::record, workload::outline::Needs};
 
+/// The key of `cluster` that switches the audit log on.
+const AUDIT: &str = "audit";
+
 /// What the command line says about a scenario.
 #[derive(Clone, Debug, Default)]
 pub struct Choices {
@@ -23,6 +26,7 @@ pub struct Choices {
     pub sweep: Option<Assignment>,
     /// The control plane is not planebench's to configure.
     pub named_cluster: bool,
+    pub audit: bool,
 }
 
 pub struct Plan {
@@ -48,9 +52,17 @@ impl Plan {
         for Assignment { key, value } in &choices.params {
             params.set_from_command_line(key, value).with_context(|| format!("--set {key}={value}"))?;
         }
-        let scenario = file.resolve(&params.variables())?;
-        let resolve = |asked| Variant::new(&file, params.clone(), asked, choices.named_cluster);
-        let variants = ask(&file, &scenario, choices)?.into_iter().map(resolve).collect::<Result<_>>()?;
+        let mut scenario = file.resolve(&params.variables())?;
+        let builds = build_params(&file, &params);
+        let resolve = |asked| Variant::new(&file, params.clone(), asked, choices, &builds);
+        let variants: Vec<_> = ask(&file, &scenario, choices)?.into_iter().map(resolve).collect::<Result<_>>()?;
+        let audits: IndexSet<_> = variants.iter().filter_map(|variant| Some(variant.plane.as_ref()?.audit)).collect();
+        if audits.len() > 1 {
+            let place = file.place.at("cluster").at(AUDIT);
+            return Err(place.error("auditing costs the apiserver time, so it must be the same for all variants"));
+        }
+        scenario.params = params.values();
+        scenario.params.retain(|name, _| !builds.contains_key(name));
         Ok(Self { scenario, variants })
     }
 
@@ -71,7 +83,7 @@ impl Plan {
                 .record
                 .keys
                 .iter()
-                .filter(|(key, _)| key.contains('.'))
+                .filter(|(key, _)| key.contains('.') && !key.ends_with(".manifests"))
                 .map(|(key, value)| format!("{key}={value}"));
             let _ = writeln!(
                 text,
@@ -86,6 +98,18 @@ impl Plan {
         }
         text
     }
+}
+
+/// The parameters that name a controller's build, each with the variant key that says the same. They are recorded
+/// under that key: parameters describe the work, and runs whose work differs cannot be compared.
+fn build_params(file: &File, params: &Params) -> IndexMap<String, String> {
+    let key_of = |name: &String| {
+        let (mut traced, tracer) = (params.clone(), format!("planebench-traces-{name}"));
+        traced.set(name, &tracer).ok()?;
+        let (controllers, tracer) = (file.resolve(&traced.variables()).ok()?.controllers, tracer.into());
+        controllers.iter().find_map(|(owner, controller)| Some(format!("{owner}{}", controller.key_for(&tracer)?)))
+    };
+    params.values().keys().filter_map(|name| Some((name.clone(), key_of(name)?))).collect()
 }
 
 fn ask(file: &File, scenario: &Scenario, choices: &Choices) -> Result<Vec<Asked>> {
@@ -112,13 +136,25 @@ fn ask(file: &File, scenario: &Scenario, choices: &Choices) -> Result<Vec<Asked>
 }
 
 impl Variant {
-    fn new(file: &File, mut params: Params, asked: Asked, named_cluster: bool) -> Result<Self> {
+    fn new(
+        file: &File,
+        mut params: Params,
+        asked: Asked,
+        choices: &Choices,
+        builds: &IndexMap<String, String>,
+    ) -> Result<Self> {
+        for (setting, name) in asked.settings.iter().filter_map(|setting| Some((setting, setting.param()?))) {
+            let set = if setting.is_from_command_line() { Params::set_from_command_line } else { Params::set };
+            set(&mut params, name, &setting.value).map_err(|error| setting.locate(error))?;
+        }
+        let mut scenario = file.resolve(&params.variables())?;
         let mut for_plane = Vec::new();
-        for setting in &asked.settings {
-            match setting.param() {
-                Some(name) if setting.is_from_command_line() => params.set_from_command_line(name, &setting.value),
-                Some(name) => params.set(name, &setting.value),
-                None if named_cluster => {
+        for setting in asked.settings.iter().filter(|setting| setting.param().is_none()) {
+            let (name, part) =
+                setting.key.split_once('.').map_or((&*setting.key, None), |(name, part)| (name, Some(part)));
+            match scenario.controllers.get_mut(name) {
+                Some(controller) => controller.set(part, &setting.value, &setting.base(&file.folder)),
+                None if choices.named_cluster => {
                     Err(anyhow!("a named cluster's control plane cannot be changed; vary `params.NAME` only"))
                 }
                 None => {
@@ -128,13 +164,31 @@ impl Variant {
             }
             .map_err(|error| setting.locate(error))?;
         }
-        let mut scenario = file.resolve(&params.variables())?;
         let Validated { needs, outline } = validate(&mut scenario, file)?;
+        refuse_shared_account(file, &scenario)?;
         // It is worked out on a named cluster too, so that a file is as valid on one as on the other.
-        let plane = control_plane(file, &scenario, &needs, &for_plane)?;
-        let keys = asked.settings.into_iter().map(|setting| (setting.key, setting.value)).collect();
+        let mut plane = control_plane(file, &scenario, &needs, &for_plane)?;
+        plane.audit |= choices.audit;
+
+        let values = params.values();
+        let given = builds.iter().filter_map(|(name, key)| Some((key.clone(), values[name].as_str()?.to_owned())));
+        let own =
+            asked.settings.into_iter().filter(|setting| setting.param().is_none_or(|name| !builds.contains_key(name)));
+        let keys = given.chain(own.map(|setting| (setting.key, setting.value))).collect();
         let record = record::Variant { name: asked.name, keys, sweep: asked.sweep };
-        Ok(Self { record, scenario, plane: (!named_cluster).then_some(plane), needs, outline })
+        Ok(Self { record, scenario, plane: (!choices.named_cluster).then_some(plane), needs, outline })
+    }
+}
+
+fn refuse_shared_account(file: &File, scenario: &Scenario) -> Result<()> {
+    let mut accounts = IndexSet::new();
+    match scenario.controllers.iter().find(|(_, controller)| !accounts.insert(controller.planned.account.to_string())) {
+        Some((name, _)) => Err(file
+            .place
+            .at("controllers")
+            .at(name)
+            .error("requests are counted by ServiceAccount, so each controller needs its own")),
+        None => Ok(()),
     }
 }
 
@@ -145,6 +199,11 @@ fn control_plane(file: &File, scenario: &Scenario, needs: &Needs, variant: &[Set
     plane.scheduler.take_if(|_| !switch(SCHEDULER).unwrap_or(needs.simulated_nodes));
 
     let mut cluster = scenario.cluster.clone();
+    let (place, has_controllers) = (file.place.at("cluster").at(AUDIT), !scenario.controllers.is_empty());
+    plane.audit = cluster.shift_remove(AUDIT).map_or(Ok(has_controllers), |value| place.read(&value))?;
+    if has_controllers && !plane.audit {
+        return Err(place.error("a controller's requests and permissions are read from the audit log; remove this key"));
+    }
     cluster.retain(|name, value| !(value.is_boolean() && [CONTROLLER_MANAGER, SCHEDULER].contains(&name.as_str())));
     for settings in [&variant::settings(&cluster, &file.place.at("cluster")), variant] {
         let (whole, parts): (Vec<_>, Vec<_>) = settings.iter().partition(|setting| setting.key == KUBERNETES);

@@ -5,10 +5,11 @@
 
 use std::{
     fmt::Write,
+    fs,
     path::{Path, PathBuf},
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
@@ -17,8 +18,12 @@ use rcgen::{
 use serde_json::{Value, json};
 
 use super::write_private;
-use crate::scenario::component::{CONTROLLER_MANAGER, SCHEDULER};
+use crate::scenario::{
+    component::{CONTROLLER_MANAGER, SCHEDULER},
+    controller::manifests::Account,
+};
 
+pub const ADMIN_USER: &str = "planebench-admin";
 pub const LOAD_USER: &str = "planebench-load";
 pub const LOAD_GROUP: &str = "planebench:load";
 pub const ADMIN: &str = "admin";
@@ -40,7 +45,7 @@ pub struct TlsFiles {
 
 /// The name of the kubeconfig and of its context, the user, and the user's group.
 const IDENTITIES: [(&str, &str, Option<&str>); 4] = [
-    (ADMIN, "planebench-admin", Some("system:masters")),
+    (ADMIN, ADMIN_USER, Some("system:masters")),
     (LOAD, LOAD_USER, Some(LOAD_GROUP)),
     (CONTROLLER_MANAGER, "system:kube-controller-manager", None),
     (SCHEDULER, "system:kube-scheduler", None),
@@ -73,8 +78,22 @@ pub fn write(dir: &Path, server: &str) -> Result<()> {
     Ok(())
 }
 
+/// Writes a ServiceAccount's kubeconfig to `path`, for the control plane whose credentials are in `dir`.
+pub fn write_kubeconfig(dir: &Path, path: &Path, server: &str, account: &Account, token: &str) -> Result<()> {
+    let authority = fs::read_to_string(dir.join(SERVING.authority))?;
+    let mut config = kubeconfig(server, &authority, &account.name, &[&(&account.name, token.to_owned())]);
+    config["contexts"][0]["context"]["namespace"] = account.namespace.as_str().into();
+    write_private(path, format!("{config:#}\n"))
+}
+
+pub fn admin_token(dir: &Path) -> Result<String> {
+    let table = fs::read_to_string(dir.join(TOKENS))?;
+    let line = table.lines().find(|line| line.contains(&format!(",{ADMIN_USER},")));
+    Ok(line.and_then(|line| line.split(',').next()).context("the admin has no token")?.to_owned())
+}
+
 /// Writes a new authority and a loopback certificate from it. Returns the authority's certificate.
-fn write_tls(dir: &Path, files: &TlsFiles, name: &str) -> Result<String> {
+pub fn write_tls(dir: &Path, files: &TlsFiles, name: &str) -> Result<String> {
     let mut params = CertificateParams::default();
     params.distinguished_name.push(DnType::CommonName, format!("{name}-ca"));
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);

@@ -1,0 +1,34 @@
+//! controller-runtime's account of its reconciles, which needs no word from the scenario.
+
+use crate::{
+    measure::{
+        derived::Reduce,
+        figures::{Figure, Figures, Value},
+        series::{Selector, Series},
+    },
+    units::Unit,
+};
+
+pub const RECONCILES: &str = "controller_runtime_reconcile_total";
+pub const ERRORS: &str = "controller_runtime_reconcile_errors_total";
+pub const TIME_SUM: &str = "controller_runtime_reconcile_time_seconds_sum";
+pub const TIME_COUNT: &str = "controller_runtime_reconcile_time_seconds_count";
+pub const WEBHOOK_SUM: &str = "controller_runtime_webhook_latency_seconds_sum";
+pub const WEBHOOK_COUNT: &str = "controller_runtime_webhook_latency_seconds_count";
+
+pub fn report(series: &Series, source: &str, figures: &mut Figures) {
+    let window = |metric| series.window(&Selector::all(source, metric)).filter(|window| window.samples > 1);
+    for (suffix, metric) in [("reconciles", RECONCILES), ("reconcile_errors", ERRORS), ("webhook_calls", WEBHOOK_COUNT)]
+    {
+        if let Some(window) = window(metric) {
+            figures.add(&format!("{source}_{suffix}"), Reduce::Increase.figure(window, Unit::Count));
+        }
+    }
+    for (suffix, sum, count) in [("reconcile_mean", TIME_SUM, TIME_COUNT), ("webhook_mean", WEBHOOK_SUM, WEBHOOK_COUNT)]
+    {
+        if let Some((sum, count)) = window(sum).zip(window(count)) {
+            let mean = Figure::new(Value::Quotient(sum.growth(), count.growth()), Unit::Seconds);
+            figures.add(&format!("{source}_{suffix}"), mean.of_samples(count.samples));
+        }
+    }
+}

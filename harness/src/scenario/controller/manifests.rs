@@ -1,0 +1,204 @@
+//! What an operator ships, made fit for a control plane that has no nodes and no cluster network.
+
+use std::{fmt, fs, path::Path};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use indexmap::IndexSet;
+use serde_json::{Value, json};
+
+use crate::input::{
+    read_text, suggest,
+    yaml::{self, Dialect},
+};
+
+pub const CRD: &str = "CustomResourceDefinition";
+/// These would run the operator a second time, or route requests to a pod that does not exist.
+const NEED_PODS: [&str; 6] = ["Deployment", "StatefulSet", "DaemonSet", "Job", "Pod", "APIService"];
+/// Add-ons that operators' manifests take for granted.
+const ADD_ONS: [&str; 2] = ["cert-manager.io", "monitoring.coreos.com"];
+const OWN_NAMESPACE: &str = "planebench-controllers";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Account {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl fmt::Display for Account {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Manifests {
+    /// In an order in which they can be created.
+    pub before_start: Vec<Value>,
+    /// Objects of its own kinds, which may have to pass its webhooks.
+    pub once_ready: Vec<Value>,
+    left_out: IndexSet<String>,
+}
+
+/// The objects in a file, or in the files of a folder.
+pub fn read(path: &Path) -> Result<Vec<Value>> {
+    let shown = path.display();
+    let mut files = vec![path.to_owned()];
+    if path.is_dir() {
+        ensure!(
+            !path.join("kustomization.yaml").exists(),
+            "{shown} is a kustomization; render it with `kubectl kustomize`, and give the result"
+        );
+        files = fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
+        files.retain(|file| file.extension().is_some_and(|end| end == "yaml" || end == "yml" || end == "json"));
+        files.sort();
+    }
+    let mut objects = Vec::new();
+    for file in &files {
+        let documents = yaml::documents(&read_text(file)?, Dialect::Manifest);
+        let documents = documents.map_err(|error| anyhow!("{}:{}: {error}", file.display(), error.line))?;
+        for (number, document) in (1..).zip(documents) {
+            objects.extend(unlist(document).with_context(|| format!("{}, document {number}", file.display()))?);
+        }
+    }
+    ensure!(!objects.is_empty(), "{shown} holds no manifest");
+    Ok(objects)
+}
+
+/// A `List` stands for its items, as with kubectl.
+pub fn unlist(document: Value) -> Result<Vec<Value>> {
+    let objects = match document["items"].as_array() {
+        Some(items) if kind(&document).ends_with("List") => items.clone(),
+        _ => vec![document],
+    };
+    for object in &objects {
+        let whole = ["/apiVersion", "/kind", "/metadata/name"].map(|key| object.pointer(key).and_then(Value::as_str));
+        ensure!(whole.iter().all(Option::is_some), "an object needs `apiVersion`, `kind` and `metadata.name`");
+    }
+    Ok(objects)
+}
+
+pub fn kind(object: &Value) -> &str {
+    object["kind"].as_str().unwrap_or_default()
+}
+
+pub fn name(object: &Value) -> &str {
+    object["metadata"]["name"].as_str().unwrap_or_default()
+}
+
+fn group(object: &Value) -> &str {
+    object["apiVersion"].as_str().and_then(|version| version.split_once('/')).map_or("", |(group, _)| group)
+}
+
+fn is_webhook_configuration(object: &Value) -> bool {
+    matches!(kind(object), "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration")
+}
+
+fn converts_by_webhook(object: &Value) -> bool {
+    kind(object) == CRD && object["spec"]["conversion"]["strategy"] == "Webhook"
+}
+
+impl Manifests {
+    pub fn new(objects: Vec<Value>, with_webhooks: bool) -> Self {
+        let crds = objects.iter().filter(|object| kind(object) == CRD);
+        let own_groups: Vec<String> = crds.filter_map(|crd| Some(crd["spec"]["group"].as_str()?.to_owned())).collect();
+        let mut sorted = Self::default();
+        for mut object in objects {
+            if own_groups.iter().any(|own| own == group(&object)) {
+                sorted.once_ready.push(object);
+            } else if NEED_PODS.contains(&kind(&object))
+                || ADD_ONS.contains(&group(&object))
+                || (is_webhook_configuration(&object) && !with_webhooks)
+            {
+                sorted.left_out.insert(kind(&object).to_owned());
+            } else {
+                if converts_by_webhook(&object) && !with_webhooks {
+                    object["spec"]["conversion"] = json!({ "strategy": "None" });
+                }
+                sorted.before_start.push(object);
+            }
+        }
+        sorted.before_start.sort_by_key(|object| (kind(object) != "Namespace", is_webhook_configuration(object)));
+        sorted
+    }
+
+    pub fn have_webhooks(&self) -> bool {
+        self.before_start.iter().any(|object| is_webhook_configuration(object) || converts_by_webhook(object))
+    }
+
+    pub fn describe(&self) -> String {
+        let installed = format!("with {} objects", self.before_start.len() + self.once_ready.len());
+        let left_out: Vec<_> = self.left_out.iter().map(String::as_str).collect();
+        if left_out.is_empty() { installed } else { format!("{installed} (left out: {})", left_out.join(", ")) }
+    }
+
+    /// The account that is asked for, or else the obvious one. Where there is none, it adds one.
+    pub fn choose_account(&mut self, controller: &str, asked: Option<&str>) -> Result<Account> {
+        let (asked_namespace, _) = asked.and_then(|asked| asked.split_once('/')).unwrap_or(("default", ""));
+        let accounts = self.before_start.iter().filter(|object| kind(object) == "ServiceAccount").map(|object| {
+            let namespace = object["metadata"]["namespace"].as_str().unwrap_or(asked_namespace);
+            Account { namespace: namespace.to_owned(), name: name(object).to_owned() }
+        });
+        let accounts: Vec<_> = accounts.collect();
+        let known: Vec<_> = accounts.iter().map(ToString::to_string).collect();
+        match (asked, &accounts[..]) {
+            (Some(asked), _) => {
+                let missing = || format!("the manifests have no ServiceAccount {asked}; {}", suggest(asked, &known));
+                accounts.iter().find(|account| account.to_string() == asked).cloned().with_context(missing)
+            }
+            (None, [only]) => Ok(only.clone()),
+            (None, []) => Ok(self.add_admin(&controller.replace('_', "-"))),
+            (None, _) => bail!("say which ServiceAccount it runs as: {}", known.join(", ")),
+        }
+    }
+
+    fn add_admin(&mut self, name: &str) -> Account {
+        let account = json!({
+            "apiVersion": "v1",
+            "kind": "ServiceAccount",
+            "metadata": { "name": name, "namespace": OWN_NAMESPACE },
+        });
+        let binding = json!({
+            "apiVersion": "rbac.authorization.k8s.io/v1",
+            "kind": "ClusterRoleBinding",
+            "metadata": { "name": format!("{OWN_NAMESPACE}:{name}") },
+            "roleRef": { "kind": "ClusterRole", "name": "cluster-admin" },
+            "subjects": [{ "kind": "ServiceAccount", "name": name, "namespace": OWN_NAMESPACE }],
+        });
+        self.before_start.splice(..0, [account, binding]);
+        Account { namespace: OWN_NAMESPACE.to_owned(), name: name.to_owned() }
+    }
+}
+
+/// Sends each of an object's webhooks to `origin`, at the path that it had. `authority` is in base64.
+pub fn redirect_webhooks(object: &mut Value, origin: &str, authority: &str) {
+    let webhooks: Vec<&mut Value> = if is_webhook_configuration(object) {
+        object["webhooks"].as_array_mut().into_iter().flatten().collect()
+    } else if converts_by_webhook(object) {
+        object.pointer_mut("/spec/conversion/webhook").into_iter().collect()
+    } else {
+        Vec::new()
+    };
+    for client in webhooks.into_iter().filter_map(|webhook| webhook.get_mut("clientConfig")) {
+        let url = client["url"].as_str().and_then(|url| url.parse::<http::Uri>().ok());
+        let path = client["service"]["path"].as_str().or(url.as_ref().map(http::Uri::path)).unwrap_or_default();
+        *client = json!({ "url": format!("{origin}/{}", path.trim_start_matches('/')), "caBundle": authority });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_webhook_is_left_pointing_elsewhere() {
+        let mut object = json!({ "kind": "MutatingWebhookConfiguration", "webhooks": [
+            { "clientConfig": { "service": { "name": "s", "namespace": "n", "path": "/a", "port": 443 } } },
+            { "clientConfig": { "url": "https://hooks.example:8443/b/c", "caBundle": "old" } },
+            { "clientConfig": { "service": { "name": "s", "namespace": "n" } } },
+        ]});
+        redirect_webhooks(&mut object, "https://127.0.0.1:1", "new");
+        let expected = ["a", "b/c", ""]
+            .map(|path| json!({ "clientConfig": { "url": format!("https://127.0.0.1:1/{path}"), "caBundle": "new" } }));
+        assert_eq!(object["webhooks"], json!(expected));
+    }
+}
