@@ -2,4 +2,5 @@
 
 fn main() {
     println!("cargo::rerun-if-changed=workloads");
+    println!("cargo::rerun-if-changed=crd-fixtures");
 }

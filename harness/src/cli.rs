@@ -6,6 +6,7 @@ mod catalog;
 mod check;
 mod cluster;
 mod compare;
+mod crd_profile;
 mod history;
 mod progress;
 mod report;
@@ -35,6 +36,8 @@ enum Command {
     Compare(compare::Args),
     /// Show each metric's trend over a folder of runs
     History(history::Args),
+    /// Print the profile of a set of CRDs, from which any number like them can be generated
+    CrdProfile(crd_profile::Args),
     /// Start or stop a local control plane to use by hand
     Cluster(cluster::Args),
 }
@@ -52,6 +55,7 @@ pub fn main() -> Exit {
         Command::Report(args) => report::run(&args),
         Command::Compare(args) => compare::run(&args),
         Command::History(args) => history::run(&args),
+        Command::CrdProfile(args) => crd_profile::run(&args),
         Command::Cluster(args) => cluster::run(&args),
     };
     outcome.unwrap_or_else(|error| {

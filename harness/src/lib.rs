@@ -5,6 +5,7 @@ pub mod api;
 pub mod cli;
 pub mod cluster;
 pub mod collect;
+pub mod crd;
 pub mod exit;
 pub mod input;
 pub mod load;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use rustix::time::{ClockId, clock_gettime};
-use sysinfo::{CpuRefreshKind, MemoryRefreshKind, Pid, ProcessRefreshKind, ProcessesToUpdate, System};
+use sysinfo::{CGroupLimits, CpuRefreshKind, MemoryRefreshKind, Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 use tokio::time::Instant;
 
 use crate::{measure::series::Series, results::record::Host, scenario::component::HARNESS};
@@ -53,6 +53,42 @@ impl Processes {
             series.record(HOST, HOST_BUSY, f64::from(self.system.global_cpu_usage()) / 100.0, now);
             series.record(HOST, HOST_AVAILABLE, self.system.available_memory() as f64, now);
         }
+    }
+}
+
+/// The memory that the harness and its children can have: the host's, or less inside a container's limit.
+pub struct HostMemory {
+    system: System,
+    /// The harness, if its control group has a limit.
+    limited: Option<Pid>,
+}
+
+impl HostMemory {
+    pub fn new() -> Result<Self> {
+        let (mut system, own) = (System::new()?, Pid::from_u32(std::process::id()));
+        system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
+        system.refresh_processes_specifics(
+            ProcessesToUpdate::Some(&[own]),
+            false,
+            ProcessRefreshKind::nothing().without_tasks(),
+        );
+        let limited = system.process(own).and_then(sysinfo::Process::cgroup_limits).map(|_| own);
+        Ok(Self { system, limited })
+    }
+
+    fn limits(&self) -> Option<CGroupLimits> {
+        self.system.process(self.limited?)?.cgroup_limits()
+    }
+
+    pub fn total(&self) -> u64 {
+        self.limits().map_or(self.system.total_memory(), |limits| limits.total_memory)
+    }
+
+    pub fn available(&mut self) -> u64 {
+        self.system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
+        // The group's own figure of free memory counts cached files as used, though the kernel would drop them.
+        let in_group = self.limits().map_or(u64::MAX, |limits| limits.total_memory.saturating_sub(limits.rss));
+        self.system.available_memory().min(in_group)
     }
 }
 

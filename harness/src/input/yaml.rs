@@ -34,9 +34,19 @@ pub fn documents(text: &str, dialect: Dialect) -> Result<Vec<Value>, SyntaxError
     Ok(documents)
 }
 
-fn parse<T: DeserializeOwned>(text: &str, dialect: Dialect) -> Result<Vec<T>, SyntaxError> {
+/// Each document as a `T`, which need not keep all of it.
+pub fn parse<T: DeserializeOwned>(text: &str, dialect: Dialect) -> Result<Vec<T>, SyntaxError> {
+    // Only aliases can make more of a text than its length, and a file of CRDs is far past the library's limits.
+    let parts = text.len().max(1_000_000);
     let options = serde_saphyr::options! {
-        budget: serde_saphyr::budget! { max_depth: MAX_DEPTH, enforce_alias_anchor_ratio: false },
+        budget: serde_saphyr::budget! {
+            max_depth: MAX_DEPTH,
+            enforce_alias_anchor_ratio: false,
+            max_documents: parts,
+            max_events: parts,
+            max_nodes: parts,
+            max_total_scalar_bytes: text.len().max(64 << 20),
+        },
         strict_booleans: dialect == Dialect::Scenario,
         legacy_octal_numbers: dialect == Dialect::Manifest,
         with_snippet: false,
@@ -79,11 +89,18 @@ impl<'de> Deserialize<'de> for Lines {
     }
 }
 
+/// For a visitor of documents' structure, which is its own value.
 macro_rules! scalars_have_no_children {
+    () => {
+        scalars_have_no_children!(
+            visit_unit(), visit_none(), visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str)
+        );
+    };
     ($($visit:ident($($value:ty)?)),*) => {
         $(fn $visit<E>(self $(, _: $value)?) -> Result<Self, E> { Ok(self) })*
     };
 }
+pub(crate) use scalars_have_no_children;
 
 impl<'de> Visitor<'de> for Lines {
     type Value = Self;
@@ -92,15 +109,7 @@ impl<'de> Visitor<'de> for Lines {
         f.write_str("YAML")
     }
 
-    scalars_have_no_children!(
-        visit_unit(),
-        visit_none(),
-        visit_bool(bool),
-        visit_i64(i64),
-        visit_u64(u64),
-        visit_f64(f64),
-        visit_str(&str)
-    );
+    scalars_have_no_children!();
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
         while let Some(item) = items.next_element::<Spanned<Self>>()? {

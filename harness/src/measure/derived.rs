@@ -41,7 +41,7 @@ pub struct Derived {
     per: Option<String>,
     /// A constant to multiply by, last of all.
     times: Option<f64>,
-    /// The one phase in which it is measured; phase `all` then has that phase's value.
+    /// The one phase in which it is measured; phase `all` then has that phase's value, or its last step's.
     pub phase: Option<String>,
     unit: Option<Unit>,
     better: Option<Better>,
@@ -111,8 +111,9 @@ impl Derived {
         Ok(())
     }
 
-    pub fn is_measured_in(&self, phase: &str) -> bool {
-        self.phase.as_ref().is_none_or(|own| own == phase || own == ALL_PHASES)
+    /// A repeated phase has two names: with its step and without.
+    pub fn is_measured_in(&self, names: &[&str]) -> bool {
+        self.phase.as_deref().is_none_or(|own| names.contains(&own) || own == ALL_PHASES)
     }
 
     /// The other metrics that it is computed from.

@@ -27,7 +27,8 @@ pub struct Window {
     pub area: f64,
     pub seconds: f64,
     pub samples: u64,
-    at: Instant,
+    /// When `last` was read.
+    pub at: Instant,
 }
 
 impl Window {
@@ -72,6 +73,8 @@ impl Selector {
 struct Family {
     each: BTreeMap<String, Window>,
     total: Option<Window>,
+    /// The total's slowest rise a second in any phase that is over.
+    calmest_rate: Option<f64>,
     /// Series that are worth a place on disk: most of a component's never move.
     shown: HashSet<String>,
 }
@@ -170,6 +173,10 @@ impl Series {
 
     /// Starts every window afresh from its latest value.
     pub fn begin_phase(&mut self) {
+        for family in self.families.values_mut() {
+            let rate = family.total.filter(|total| total.seconds >= 1.0).map(|total| total.growth() / total.seconds);
+            family.calmest_rate = rate.into_iter().chain(family.calmest_rate).reduce(f64::min);
+        }
         let families = self.families.values_mut().flat_map(|family| family.each.values_mut().chain(&mut family.total));
         for window in families.chain(self.selected.values_mut().flatten()) {
             *window = Window::new(window.last, window.at);
@@ -181,6 +188,11 @@ impl Series {
             return self.families.get(&(selector.source.clone(), selector.metric.clone()))?.total;
         }
         *self.selected.get(selector)?
+    }
+
+    /// A counter's slowest rise a second in any earlier phase, over all its labels.
+    pub fn calmest_rate(&self, selector: &Selector) -> Option<f64> {
+        self.families.get(&(selector.source.clone(), selector.metric.clone()))?.calmest_rate
     }
 
     /// Each series of a metric, by its labels.

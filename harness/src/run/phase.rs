@@ -1,13 +1,16 @@
 //! A trial's phases: prepare the workloads, run them under the collectors, and store what each phase measured.
 
+pub(super) mod guards;
+
 use std::{convert::Infallible, rc::Rc, time::Duration};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use futures_util::future::{join, join_all};
 use indexmap::IndexMap;
 use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 
+use self::guards::Guards;
 use super::{collectors::Collectors, trial::Trial};
 use crate::{
     measure::{
@@ -15,7 +18,7 @@ use crate::{
         figures::{Figure, Figures},
         notes::{Notes, Shortfall},
     },
-    results::record,
+    results::{record, rows::Qualifier},
     scenario::{
         claims::ALL_PHASES,
         spec::{Phase, Scenario},
@@ -34,7 +37,8 @@ pub struct Phases<'a> {
     scenario: &'a Scenario,
     site: &'a Rc<Site>,
     collectors: &'a Collectors,
-    /// Cancelled by a signal or by a component's death.
+    guards: &'a Guards<'a>,
+    /// Cancelled by a signal, a guard or a component's death.
     halt: &'a CancellationToken,
     /// When the first phase began.
     origin: Option<Instant>,
@@ -49,31 +53,60 @@ impl<'a> Phases<'a> {
         trial: &'a Trial<'a>,
         site: &'a Rc<Site>,
         collectors: &'a Collectors,
+        guards: &'a Guards<'a>,
         halt: &'a CancellationToken,
     ) -> Self {
         let (scenario, measured, earlier) = (&trial.variant.scenario, Figures::default(), PhaseFigures::new());
-        Self { trial, scenario, site, collectors, halt, origin: None, measured, earlier, failures: Vec::new() }
+        Self { trial, scenario, site, collectors, guards, halt, origin: None, measured, earlier, failures: Vec::new() }
     }
 
     pub async fn run(mut self) -> Result<()> {
-        let mut outcome = Ok(());
-        for (number, phase) in self.scenario.phases.iter().enumerate() {
-            outcome = self.run_phase(number, phase).await.with_context(|| format!("in phase {}", phase.name));
-            // After incomplete set-up, later phases would measure something other than what was asked for.
-            if outcome.is_err() || self.halt.is_cancelled() || (!phase.measure && !self.failures.is_empty()) {
-                break;
-            }
-        }
-        let all = self.derive(ALL_PHASES, &self.measured);
+        let (guards, collectors) = (self.guards, self.collectors);
+        let (outcome, whole) = tokio::select! {
+            biased;
+            Err(error) = guards.keep_watch(&collectors.series) => return Err(error),
+            ended = self.run_phases() => ended,
+        };
+        self.add_limits(whole);
+        let all = self.derive(&[ALL_PHASES], &self.measured);
         self.trial.recorder.summary(ALL_PHASES, &all)?;
-        if outcome.is_ok() && !self.failures.is_empty() {
-            bail!("{}", self.failures.join("\n"));
+        guards.overrule(outcome)?;
+        ensure!(self.failures.is_empty(), "{}", self.failures.join("\n"));
+        Ok(())
+    }
+
+    /// Also returns how many phases ran before anything went wrong.
+    async fn run_phases(&mut self) -> (Result<()>, usize) {
+        let mut whole = 0;
+        for (number, phase) in self.scenario.phases.iter().enumerate() {
+            let outcome = self.run_phase(number, phase).await.with_context(|| format!("in phase {}", phase.name));
+            // After incomplete set-up or growth, later phases would measure something other than what was asked for.
+            let is_built_on = !phase.measure || phase.step.is_some();
+            if outcome.is_err() || self.halt.is_cancelled() || (is_built_on && !self.failures.is_empty()) {
+                return (outcome, whole);
+            }
+            whole += 1;
         }
-        outcome
+        (Ok(()), whole)
+    }
+
+    /// Whether a guard tripped, and the size of the last step that ran to its end.
+    fn add_limits(&mut self, whole: usize) {
+        if self.guards.are_on() {
+            self.measured.add("guard_tripped", Figure::count(self.guards.finding().is_some().into()).of_samples(1));
+        }
+        let sizes = |phases: &'a [Phase]| phases.iter().filter_map(|phase| Some(phase.step?.reached));
+        if sizes(&self.scenario.phases).next().is_some() {
+            let (done, rest) = self.scenario.phases.split_at(whole);
+            let unfinished = sizes(rest).next();
+            let healthy = sizes(done).rfind(|size| Some(*size) != unfinished).unwrap_or_default();
+            let figure = Figure::count(healthy).of_samples(1).higher_is_better();
+            self.measured.add("steps_healthy", figure.qualified(unfinished.is_none().then_some(Qualifier::AtLeast)));
+        }
     }
 
     async fn run_phase(&mut self, number: usize, phase: &Phase) -> Result<()> {
-        let stage = Stage::new(self.site.clone(), number, &phase.name, phase.measure, self.halt.child_token());
+        let stage = Rc::new(Stage::new(self.site.clone(), number, &phase.name, phase.measure, self.halt.child_token()));
         let prepare = async {
             let mut jobs = Vec::new();
             for workload in &phase.workloads {
@@ -86,18 +119,29 @@ impl<'a> Phases<'a> {
             return Ok(());
         };
         let (jobs, origin, start) = prepared.context("its workloads could not be prepared in time")??;
-        let (name, measured) = (phase.name.clone(), phase.measure);
+        self.guards.enter(&stage, origin);
+        let (name, measured, step) = (phase.name.clone(), phase.measure, phase.step.map(|step| step.reached));
         let entry =
-            record::Phase { name, measured, start_s: (start - origin).as_secs_f64(), ..record::Phase::default() };
+            record::Phase { name, measured, step, start_s: (start - origin).as_secs_f64(), ..record::Phase::default() };
         self.trial.recorder.update_trial(|trial| trial.phases.push(entry))?;
 
         let deadline = start + phase.timeout.unwrap_or_default().0;
         let time_out = async {
             tokio::time::sleep_until(deadline).await;
+            if step.is_some() && self.guards.expect_a_stop() {
+                self.guards.trip("the step did not finish before its timeout");
+            }
             stage.stop.cancel();
         };
+        let work = async {
+            run_jobs(jobs, &stage).await?;
+            if step.is_some() {
+                stage.stop.run_until_cancelled(self.guards.all_clear()).await;
+            }
+            Ok(())
+        };
         let outcome = tokio::select! {
-            outcome = run_jobs(jobs, &stage) => outcome,
+            outcome = work => outcome,
             Err(error) = self.keep_sampling(phase, &stage, origin, start) => Err(error),
             _ = join(time_out, self.collectors.keep_scraping()) => unreachable!("scraping never ends"),
         };
@@ -134,7 +178,8 @@ impl<'a> Phases<'a> {
         self.collectors
             .end_phase(end - start, if halted { HURRY } else { Duration::MAX }, &mut figures, &mut notes)
             .await;
-        for (name, metric) in self.scenario.metrics.iter().filter(|(_, metric)| metric.is_measured_in(&phase.name)) {
+        let names = [phase.name.as_str(), &phase.written_name];
+        for (name, metric) in self.scenario.metrics.iter().filter(|(_, metric)| metric.is_measured_in(&names)) {
             let reduced =
                 metric.reduce(&self.collectors.series.borrow(), |selector| self.collectors.qualifier(selector));
             if let Some(figure) = reduced {
@@ -143,9 +188,9 @@ impl<'a> Phases<'a> {
         }
 
         recorder.series(&phase.name, origin, self.collectors.series.borrow_mut().take_points())?;
-        let finished = self.derive(&phase.name, &figures);
+        let finished = self.derive(&names, &figures);
         recorder.summary(&phase.name, &finished)?;
-        self.earlier.insert(phase.name.clone(), finished);
+        self.earlier.extend(names.map(|name| (name.to_owned(), finished.clone())));
         if phase.measure {
             self.measured.merge(&figures);
         }
@@ -165,17 +210,20 @@ impl<'a> Phases<'a> {
     fn file_notes(&mut self, phase: &Phase, mut notes: Notes, end_s: f64, timed_out: bool) -> Result<()> {
         let in_phase = |sentence: &String| format!("phase {}: {sentence}", phase.name);
         let variant = self.trial.variant.record.family();
+        // What a guard cut short is no failure of its own.
+        let stopped = self.guards.finding().is_some();
         for Shortfall { metric, sentence } in std::mem::take(&mut notes.shortfalls) {
             let expected = self.scenario.checks.iter().any(|check| {
                 let covers_phase = check.phase == phase.name || (check.phase == ALL_PHASES && phase.measure);
                 check.metric == metric && covers_phase && check.variant.as_ref().is_none_or(|name| name == variant)
             });
-            if expected { notes.warnings.push(sentence) } else { self.failures.push(in_phase(&sentence)) }
+            if expected || stopped { notes.warnings.push(sentence) } else { self.failures.push(in_phase(&sentence)) }
         }
         // How fast set-up went is not what the trial measures.
         if phase.measure {
             notes.warnings.append(&mut notes.slow);
-        } else {
+        }
+        if !phase.measure || stopped {
             notes.warnings.append(&mut notes.invalid);
         }
         self.trial.recorder.update_trial(|trial| {
@@ -191,12 +239,12 @@ impl<'a> Phases<'a> {
     }
 
     /// A phase's figures, with the scenario's own metrics worked out from them.
-    fn derive(&self, phase: &str, figures: &Figures) -> IndexMap<String, Figure> {
+    fn derive(&self, names: &[&str], figures: &Figures) -> IndexMap<String, Figure> {
         let mut all = figures.flatten();
         for (name, metric) in &self.scenario.metrics {
             let figure = match &metric.phase {
-                _ if metric.is_measured_in(phase) => metric.finish(name, &all, &self.earlier),
-                Some(own) if phase == ALL_PHASES => {
+                _ if metric.is_measured_in(names) => metric.finish(name, &all, &self.earlier),
+                Some(own) if names == [ALL_PHASES] => {
                     self.earlier.get(own).and_then(|figures| figures.get(name)).cloned()
                 }
                 _ => None,
@@ -211,15 +259,18 @@ impl<'a> Phases<'a> {
 /// One workload's error stops the others, which still record what they have.
 async fn run_jobs(jobs: Vec<Job<'_>>, stage: &Stage) -> Result<()> {
     let (companions, leads): (Vec<_>, Vec<_>) = jobs.into_iter().partition(|job| job.accompanies);
-    let run_all = |jobs: Vec<_>| {
-        let run = async |job: Job<'_>| job.run.await.inspect_err(|_| stage.stop.cancel());
-        join_all(jobs.into_iter().map(run))
+    let run = async |job: Job<'_>| job.run.await.inspect_err(|_| stage.stop.cancel());
+    let run_lead = async |job| {
+        let outcome = run(job).await;
+        stage.leads.update(|leads| leads - 1);
+        outcome
     };
+    stage.leads.set(leads.len());
     let lead = async {
-        let outcomes = run_all(leads).await;
+        let outcomes = join_all(leads.into_iter().map(&run_lead)).await;
         stage.others_done.cancel();
         outcomes
     };
-    let (leads, companions) = tokio::join!(lead, run_all(companions));
+    let (leads, companions) = tokio::join!(lead, join_all(companions.into_iter().map(&run)));
     leads.into_iter().chain(companions).collect()
 }

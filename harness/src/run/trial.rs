@@ -8,7 +8,7 @@ use tokio::task::JoinSet;
 use super::{
     Progress, Signals,
     collectors::Collectors,
-    phase::Phases,
+    phase::{Phases, guards::Guards},
     recorder::Recorder,
     target::{Cluster, Target},
 };
@@ -62,24 +62,28 @@ impl Trial<'_> {
         self.recorder.update_trial(|trial| trial.components.clone_from(&cluster.components))?;
         let (site, simulating) = self.site(cluster, number, folder)?;
         let halt = self.signals.first.child_token();
+        let guards = Guards::new(self.variant.scenario.guards.as_ref(), cluster, &halt);
         let mut measuring = std::pin::pin!(async {
             let Some(set_up) = halt.run_until_cancelled(self.set_up(&site)).await else { return Ok(()) };
             set_up?;
             let collectors = Collectors::new(&self.variant.scenario, cluster)?;
-            Phases::new(self, &site, &collectors, &halt).run().await
+            Phases::new(self, &site, &collectors, &guards, &halt).run().await
         });
         let outcome = tokio::select! {
             outcome = &mut measuring => match tokio::time::timeout(DEATH_NOTICE * outcome.is_err().into(), cluster.died()).await {
-                Ok(death) => Err(death),
+                Ok(death) => guards.mourn(death),
                 Err(_) => outcome,
             },
             death = cluster.died() => {
-                halt.cancel();
-                // Its own failure would only be a consequence. It is awaited so that it stores what it has.
-                let _ = measuring.await;
-                Err(death)
+                let verdict = guards.mourn(death);
+                // It is awaited whatever the verdict, so that it stores what it has.
+                verdict.and(measuring.await)
             }
         };
+        if let Some(finding) = guards.finding() {
+            self.progress.say(&format!("  {}", finding.title));
+            self.recorder.update_trial(|trial| trial.findings.insert(0, finding))?;
+        }
         if cluster.local.is_none() {
             self.clean_up(&site, simulating).await?;
         }

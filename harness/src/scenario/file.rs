@@ -1,5 +1,7 @@
 //! A scenario file, from its text to its typed keys.
 
+mod phases;
+
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -55,25 +57,30 @@ impl File {
     }
 
     pub fn resolve(&self, params: &Variables) -> Result<Scenario> {
-        let treat = |path: &[String], value: &Value| match path {
-            [top] if top == "params" => Treat::Skip,
-            // These may name ports, which are chosen when the controller starts.
-            [top, _, _, ..] if top == "controllers" && value.as_str().is_some_and(|text| text.contains("port.")) => {
-                Treat::Skip
-            }
-            // A template is filled in for each object. Its path is filled in now.
-            [.., key] if key == "template" && value.as_str().is_none_or(|text| text.contains('\n')) => Treat::Skip,
-            _ => Treat::Typed,
-        };
-        let mut tree = self.tree.clone();
-        expand::tree(&mut tree, &self.place, params, &treat)?;
+        let mut rest = self.tree.clone();
+        let entries = rest.get_mut("phases").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default();
+        let mut tree = fill(&rest, &self.place, params)?;
         tree["params"] = serde_json::to_value(params)?;
-        let mut scenario: Scenario = self.place.read(&tree)?;
-        for (position, phase) in scenario.phases.iter_mut().enumerate() {
-            phase.place = self.place.at("phases").at(position);
-        }
-        Ok(scenario)
+        let scenario: Scenario = self.place.read(&tree)?;
+        Ok(Scenario { phases: phases::read(&entries, &self.place.at("phases"), params)?, ..scenario })
     }
+}
+
+/// A part of the file, with all filled in that is known before the run.
+fn fill(part: &Value, place: &Place, variables: &Variables) -> Result<Value> {
+    let treat = |path: &[String], value: &Value| match path {
+        [top] if top == "params" => Treat::Skip,
+        // These may name ports, which are chosen when the controller starts.
+        [top, _, _, ..] if top == "controllers" && value.as_str().is_some_and(|text| text.contains("port.")) => {
+            Treat::Skip
+        }
+        // A template is filled in for each object. Its path is filled in now.
+        [.., key] if key == "template" && value.as_str().is_none_or(|text| text.contains('\n')) => Treat::Skip,
+        _ => Treat::Typed,
+    };
+    let mut filled = part.clone();
+    expand::tree(&mut filled, place, variables, &treat)?;
+    Ok(filled)
 }
 
 /// Templates inside a scenario are manifests, so they are taken from a reading of the file in kubectl's dialect.

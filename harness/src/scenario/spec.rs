@@ -1,5 +1,8 @@
 //! A scenario's keys, once its parameters are filled in. The comments here are the schema's descriptions.
 
+pub mod guards;
+pub mod steps;
+
 use std::num::NonZeroU32;
 
 use indexmap::IndexMap;
@@ -7,6 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use self::{guards::Guards, steps::Step};
 use super::{
     claims::{Check, Compare, Plot, Upstream},
     controller::Controller,
@@ -47,6 +51,8 @@ pub struct Scenario {
     /// Each variant's keys, as `--variant` takes them. The first variant is the baseline.
     #[serde(default)]
     pub variants: IndexMap<String, Option<IndexMap<String, Value>>>,
+    pub guards: Option<Guards>,
+    #[schemars(with = "Vec<steps::Entry>")]
     pub phases: Vec<Phase>,
     #[serde(default)]
     pub metrics: IndexMap<String, Derived>,
@@ -63,16 +69,24 @@ pub struct Scenario {
 pub struct Phase {
     pub name: String,
     /// Set-up is not measured: it has its own figures, and is left out of phase `all`.
-    #[serde(default = "measured")]
+    #[serde(default = "yes")]
     pub measure: bool,
+    /// The phase is left out when this is false.
+    #[serde(default = "yes")]
+    pub when: bool,
     /// The default is 10 minutes more than its schedules last.
     pub timeout: Option<Span>,
     /// They all start together.
     pub workloads: Vec<Workload>,
     #[serde(skip)]
     pub place: Place,
+    #[serde(skip)]
+    pub step: Option<Step>,
+    /// Without the size of its step.
+    #[serde(skip)]
+    pub written_name: String,
 }
 
-fn measured() -> bool {
+fn yes() -> bool {
     true
 }

@@ -40,7 +40,12 @@ pub fn validate(scenario: &mut Scenario, file: &File) -> Result<Validated> {
     let top = &file.place;
     let mut outline = Outline::new(&file.folder, &scenario.params);
     [ETCD, HARNESS, HOST, SIMULATOR].iter().chain(&SCRAPED).for_each(|name| outline.reserve(name));
+    outline.components.extend([ETCD].iter().chain(&SCRAPED).map(|name| (*name).to_owned()));
+    outline.components.extend(scenario.controllers.keys().cloned());
     let mut lines = Vec::new();
+    if let Some(guards) = &scenario.guards {
+        lines.push(guards.plan(&top.at("guards"))?);
+    }
     if let Some(nodes) = &scenario.nodes {
         outline.reserve(NODES);
         outline.add_set(NODES, vec!["Node".into()], Some(nodes.count)).map_err(|error| top.at("nodes").error(error))?;
@@ -55,15 +60,29 @@ pub fn validate(scenario: &mut Scenario, file: &File) -> Result<Validated> {
     }
     let mut phases = IndexSet::from([ALL_PHASES.to_owned()]);
     for phase in &mut scenario.phases {
-        if phase.name.is_empty() || !phases.insert(phase.name.clone()) {
+        if phase.written_name.is_empty() || !phases.insert(phase.name.clone()) {
             return Err(phase.place.at("name").error("each phase needs a name of its own, other than `all`"));
         }
-        lines.extend(plan_phase(phase, &mut outline)?);
+        if phase.when {
+            outline.params = phase.step.map_or_else(|| scenario.params.clone(), |step| step.among(&scenario.params));
+            lines.extend(plan_phase(phase, &mut outline)?);
+        }
     }
+    let mut written = phases.clone();
+    for phase in scenario.phases.iter().filter(|phase| phase.step.is_some()) {
+        if phases.contains(&phase.written_name) {
+            return Err(phase.place.at("name").error("a phase outside the steps has this name too"));
+        }
+        written.insert(phase.written_name.clone());
+    }
+    scenario.phases.retain(|phase| phase.when);
     if !scenario.phases.iter().any(|phase| phase.measure) {
         return Err(top.at("phases").error("a scenario needs at least one measured phase"));
     }
-    Names { phases, sources: outline.sources }.check_references(scenario, top)?;
+    Names { phases, written, sources: outline.sources }.check_references(scenario, top)?;
+    if let Some(interval) = outline.needs.sparse_scrape() {
+        scenario.scrape.entry(APISERVER.to_owned()).or_insert(interval);
+    }
     Ok(Validated { needs: outline.needs, outline: lines })
 }
 
@@ -92,6 +111,8 @@ fn plan_phase(phase: &mut Phase, outline: &mut Outline) -> Result<Vec<String>> {
 /// What metrics, checks and plots may refer to. Which metrics exist is known only after a run.
 struct Names {
     phases: IndexSet<String>,
+    /// The same and the names of repeated phases, which in a scenario's metrics stand for each step.
+    written: IndexSet<String>,
     sources: IndexSet<String>,
 }
 
@@ -110,13 +131,13 @@ impl Names {
             let checked = || {
                 ensure!(metric_name(name) == *name, "a metric's name has letters, digits and `_` only");
                 metric.validate()?;
-                metric.phase.iter().try_for_each(|phase| known("phase", phase, &self.phases))?;
+                metric.phase.iter().try_for_each(|phase| known("phase", phase, &self.written))?;
                 metric.selectors().iter().try_for_each(|selector| self.selector(selector))?;
                 metric.references().try_for_each(|reference| {
                     let defined_later =
                         scenario.metrics.get_index_of(split_phase(reference).1).is_some_and(|at| at >= position);
                     ensure!(!defined_later, "`{reference}` must be defined before the metric that uses it");
-                    self.metric(reference)
+                    split_phase(reference).0.map_or(Ok(()), |phase| known("phase", phase, &self.written))
                 })
             };
             checked().map_err(|error| top.at("metrics").at(name).error(error))?;

@@ -1,18 +1,73 @@
-//! Not built yet.
+//! A light, steady request that shows what the cluster's other tenants feel.
 
-use anyhow::{Result, bail};
+use std::{cell::Cell, time::Duration};
+
+use anyhow::{Result, ensure};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
 use super::{Generator, Job, outline::Outline, stage::Stage};
+use crate::{
+    api::{call::Identity, resource::Resource},
+    cluster::local::LOAD_GROUP,
+    load::schedule::Pace,
+    measure::figures::Figure,
+    units::Span,
+};
 
-#[derive(Clone, Debug, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
-pub struct Canary {}
+/// Reads the namespace `default` at a steady rate, for as long as its phase lasts.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Canary {
+    name: String,
+    /// Per second.
+    rate: f64,
+    /// A request that takes longer counts as outage, as one that fails does.
+    patience: Span,
+}
+
+impl Default for Canary {
+    fn default() -> Self {
+        Self { name: "canary".to_owned(), rate: 5.0, patience: Span::seconds(1) }
+    }
+}
+
+impl Canary {
+    fn pace(&self) -> Pace {
+        Pace { rate: Some(self.rate), ..Pace::default() }
+    }
+}
 
 impl Generator for Canary {
-    fn plan(&mut self, _: &mut Outline) -> Result<String> {
-        bail!("not built yet")
+    fn plan(&mut self, outline: &mut Outline) -> Result<String> {
+        outline.name(&self.name)?;
+        ensure!((0.1..=1000.0).contains(&self.rate), "a canary's `rate` lies between 0.1 and 1000 a second");
+        Ok(format!("{}: {}", self.name, self.pace().describe("reads of the namespace `default`")))
     }
 
-    async fn prepare<'a>(&'a self, _: &'a Stage) -> Result<Job<'a>> {
-        bail!("not built yet")
+    async fn prepare<'a>(&'a self, stage: &'a Stage) -> Result<Job<'a>> {
+        let site = &stage.site;
+        // As another user it has its own queues in priority and fairness. On a named cluster that would need rights.
+        let tenant = Identity::new(&site.created.owner.name(&self.name), LOAD_GROUP)?;
+        let tenant = site.confinement.own_cluster.then_some(&tenant);
+        let call = Resource::namespaces().get("", "default").acting_as(tenant);
+        let client = site.load.apart().warmed().await?;
+        let run = async move {
+            let prompt = Cell::new(0);
+            let read = async |_, since: Instant| {
+                client.fetch(call.clone()).await?;
+                prompt.update(|count| count + u64::from(since.elapsed() <= self.patience.0));
+                Ok(())
+            };
+            let tally = stage.drive(&self.name, self.pace(), &read).await;
+            let (tally, figures) = (tally.borrow(), &mut stage.figures.borrow_mut());
+            tally.report_requests(&self.name, &self.pace(), figures, &mut stage.notes.borrow_mut());
+            // Each request stands for the time until the next one.
+            let outage = Duration::from_secs_f64((tally.accounted() - prompt.get()) as f64 / self.rate);
+            figures.add(&format!("{}_outage", self.name), Figure::seconds(outage).of_samples(tally.accounted()));
+            Ok(())
+        };
+        Ok(Job { accompanies: true, ..Job::new(run) })
     }
 }

@@ -21,6 +21,8 @@ use crate::{
         drive::{Turn, drive},
         lifecycle::{Key, Member, Tracker},
         readiness::{Readiness, Ready},
+        schedule::Pace,
+        tally::Tally,
     },
     measure::figures::Figure,
     units::Span,
@@ -62,11 +64,13 @@ pub(super) fn one() -> NonZeroU32 {
 impl Generator for Objects {
     fn plan(&mut self, outline: &mut Outline) -> Result<String> {
         let pace = self.pace();
-        outline.name(&self.name)?;
+        outline.growing_name(&self.name)?;
         ensure!(!pace.is_endless(), "say how many with `count`, or for how long with `duration`");
         outline.pace(&pace)?;
         self.loaded = outline.template(&outline.place, &self.template)?;
-        let kinds = outline.manifests(&self.loaded, pace.turns(), self.namespaces.get().into(), self.real)?;
+        let of_earlier_steps = outline.sets.get(&self.name).and_then(|set| set.count).unwrap_or_default();
+        let total = pace.turns().map(|turns| turns.saturating_add(of_earlier_steps));
+        let kinds = outline.manifests(&self.loaded, total, self.namespaces.get().into(), self.real)?;
         let line = format!("{}: create {}", self.name, pace.describe(&format!("× {}", kinds.join(" + "))));
         outline.add_set(&self.name, kinds, pace.turns())?;
         if let Some(ready) = &self.ready {
@@ -75,7 +79,7 @@ impl Generator for Objects {
         if let Some(other) = &self.lifetime_from {
             ensure!(self.lifetime.is_some(), "`lifetime-from` needs a `lifetime`");
             let other = outline.set(other)?;
-            let in_step = other.phase == outline.phase && other.count == pace.turns();
+            let in_step = other.phase == outline.phase && other.count == total;
             ensure!(in_step, "`lifetime-from` needs a workload listed earlier in this phase, with as many objects");
         }
         let real = if self.real { ", on real nodes and volumes" } else { "" };
@@ -116,6 +120,9 @@ impl Generator for Objects {
 
 impl Objects {
     async fn track(&self, site: &Site, mold: &Mold) -> Result<Rc<Tracker>> {
+        if let Ok(of_earlier_step) = site.tracker(&self.name) {
+            return Ok(of_earlier_step);
+        }
         let pods_run = self.real || site.confinement.simulated_nodes;
         let claims_bind = self.real || site.simulator.as_ref().is_some_and(|simulator| simulator.provisions());
         let member = |(position, resource): (usize, &_)| {
@@ -132,21 +139,26 @@ impl Objects {
     }
 
     async fn create_all(&self, stage: &Stage, maker: &Maker<'_>) {
-        let (name, pace, tracker) = (&self.name, self.pace(), &maker.tracker);
-        let tally = stage.drive(name, pace, |index, since| maker.create(index, since)).await;
-        {
-            let (tally, mut figures) = (tally.borrow(), stage.figures.borrow_mut());
-            tracker.never_created(&tally.overdue);
-            figures.add(&format!("{name}_created"), Figure::count(tracker.created_in_phase()).higher_is_better());
-            figures.add(&format!("{name}_unfinished"), Figure::count(0));
-            figures.add(&format!("{name}_rate"), tally.rate(&pace));
-            figures.add_latencies(&format!("{name}_accepted"), &tally.latency, false);
-        }
-        stage.report_failures(name, &tally.borrow());
-        stage.report_pacing(name, &pace, &tally.borrow());
+        let (pace, tracker) = (self.pace(), &maker.tracker);
+        let first = tracker.indexes();
+        let tally = stage.drive(&self.name, pace, |turn, since| maker.create(first + turn, since)).await;
+        report_creates(stage, tracker, &pace, &tally.borrow());
         stage.stop.run_until_cancelled(tracker.arrived()).await;
         tracker.close_arrivals();
     }
+}
+
+/// The metrics of a workload's creates. The tracker adds those of what followed.
+pub(super) fn report_creates(stage: &Stage, tracker: &Tracker, pace: &Pace, tally: &Tally) {
+    let name = &tracker.name;
+    tracker.never_created(&tally.overdue);
+    stage.report_failures(name, tally);
+    stage.report_pacing(name, pace, tally);
+    let mut figures = stage.figures.borrow_mut();
+    figures.add(&format!("{name}_created"), Figure::count(tracker.created_in_phase()).higher_is_better());
+    figures.add(&format!("{name}_unfinished"), Figure::count(0));
+    figures.add(&format!("{name}_rate"), tally.rate(pace));
+    figures.add_latencies(&format!("{name}_accepted"), &tally.latency, false);
 }
 
 /// A turn for each index, due a lifetime after it became ready.

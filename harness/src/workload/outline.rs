@@ -11,6 +11,7 @@ use crate::{
     input::{expand::Variables, place::Place, suggest, template::Template},
     load::schedule::Pace,
     measure::figures::metric_name,
+    units::Span,
 };
 
 /// What the cluster and the user must provide.
@@ -20,6 +21,17 @@ pub struct Needs {
     pub claims: bool,
     /// Reasons why the scenario cannot run on a named cluster.
     pub own_cluster: Vec<String>,
+    /// How many CRDs are installed in all.
+    pub crds: u64,
+}
+
+impl Needs {
+    /// How seldom the apiserver must be scraped to cost it under 2% of a core, if that is more seldom than usual.
+    ///
+    /// Its `/metrics` starts at 3 MB and grows by up to 40 kB for each CRD, and 1.25 MB a second is the limit.
+    pub fn sparse_scrape(&self) -> Option<Span> {
+        Some((3000 + 40 * self.crds).div_ceil(1250)).filter(|seconds| *seconds > 5).map(Span::seconds)
+    }
 }
 
 /// A workload's objects, as later workloads may refer to them.
@@ -30,6 +42,8 @@ pub struct Planned {
     pub count: Option<u64>,
     /// The position of the phase that makes them.
     pub phase: usize,
+    /// Where their workload stands in the file. In steps it is planned again, and makes more.
+    maker: Vec<String>,
 }
 
 #[derive(Default)]
@@ -51,6 +65,8 @@ pub struct Outline {
     names: IndexMap<String, Option<usize>>,
     /// The names that have time series.
     pub sources: IndexSet<String>,
+    /// The processes under test.
+    pub components: IndexSet<String>,
 }
 
 /// Each object costs the harness about 250 bytes, and etcd far more.
@@ -69,6 +85,14 @@ impl Outline {
 
     /// Claims a workload's name. Different phases may use the same one, unless it names objects.
     pub fn name(&mut self, name: &str) -> Result<()> {
+        if self.sets.get(name).is_some_and(|set| set.maker == self.place.path()) {
+            return Err(self.place.error("only `objects` and `crds` can add to their objects from step to step"));
+        }
+        self.growing_name(name)
+    }
+
+    /// The same, for a workload that in each step adds to the objects of the steps before.
+    pub fn growing_name(&mut self, name: &str) -> Result<()> {
         let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '_';
         let sound =
             name.starts_with(|c: char| c.is_ascii_lowercase()) && name.ends_with(|c: char| c.is_ascii_alphanumeric());
@@ -77,7 +101,8 @@ impl Outline {
             return Err(self.place.at("name").error(format_args!("`{name}` becomes part of names and labels; {fix}")));
         }
         let earlier = self.names.insert(metric_name(name), Some(self.phase));
-        if earlier.is_some_and(|phase| phase.is_none_or(|phase| phase == self.phase)) || self.sets.contains_key(name) {
+        let names_others_objects = self.sets.get(name).is_some_and(|set| set.maker != self.place.path());
+        if earlier.is_some_and(|phase| phase.is_none_or(|phase| phase == self.phase)) || names_others_objects {
             return Err(self.place.at("name").error(format_args!("the name `{name}` is taken; choose another")));
         }
         self.sources.insert(name.to_owned());
@@ -115,9 +140,13 @@ impl Outline {
     }
 
     pub fn add_set(&mut self, name: &str, kinds: Vec<String>, count: Option<u64>) -> Result<()> {
+        let earlier = self.sets.get(name);
+        ensure!(earlier.is_none_or(|set| set.kinds == kinds), "the template's kinds differ from one step to another");
+        let count = count.zip(earlier.map_or(Some(0), |set| set.count)).map(|(more, made)| more.saturating_add(made));
         let total = count.unwrap_or_default().saturating_mul(kinds.len() as u64);
         ensure!(total <= MAX_OBJECTS, "{total} objects are over the limit of {MAX_OBJECTS} for one workload");
-        self.sets.insert(name.to_owned(), Planned { kinds, count, phase: self.phase });
+        self.sets
+            .insert(name.to_owned(), Planned { kinds, count, phase: self.phase, maker: self.place.path().to_vec() });
         Ok(())
     }
 

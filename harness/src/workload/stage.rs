@@ -1,6 +1,9 @@
 //! One phase as its workloads see it: when to stop, and where their figures go.
 
-use std::{cell::RefCell, rc::Rc};
+use std::{
+    cell::{Cell, RefCell},
+    rc::Rc,
+};
 
 use futures_util::StreamExt;
 use tokio::time::Instant;
@@ -15,8 +18,19 @@ use crate::{
         schedule::Pace,
         tally::Tally,
     },
-    measure::{figures::Figures, notes::Notes, series::Series},
+    measure::{
+        figures::{Figure, Figures, Value},
+        notes::Notes,
+        series::Series,
+    },
+    results::rows::Qualifier,
+    units::Unit,
 };
+
+/// The classes of failure that mean a server in trouble. A 429 is a healthy server that turns load away.
+pub const TROUBLE: [&str; 3] = ["server_error", "timeout", "connection"];
+
+type Sampler = Box<dyn Fn(&Series)>;
 
 pub struct Stage {
     pub site: Rc<Site>,
@@ -31,6 +45,12 @@ pub struct Stage {
     pub figures: RefCell<Figures>,
     pub notes: RefCell<Notes>,
     tallies: RefCell<Vec<(String, Rc<RefCell<Tally>>)>>,
+    samplers: RefCell<Vec<Sampler>>,
+    /// How many workloads that end by themselves are running, and how many of those only wait for the others.
+    pub leads: Cell<usize>,
+    followers: Cell<usize>,
+    /// The answers, and the troubled ones, when their share was last taken.
+    answers_judged: Cell<[u64; 2]>,
 }
 
 impl Stage {
@@ -46,6 +66,10 @@ impl Stage {
             figures: RefCell::default(),
             notes: RefCell::default(),
             tallies: RefCell::default(),
+            samplers: RefCell::default(),
+            leads: Cell::default(),
+            followers: Cell::default(),
+            answers_judged: Cell::default(),
         }
     }
 
@@ -97,7 +121,59 @@ impl Stage {
         self.stop.run_until_cancelled(tracker.settled()).await;
     }
 
+    /// Records a figure of which phase `all` has the latest.
+    pub fn gauge(&self, name: &str, value: f64, unit: Unit) {
+        self.figures.borrow_mut().add(name, Figure::new(Value::Last(value), unit));
+    }
+
+    /// Times one piece of work as the metric `name`. The work returns false if the server does not offer it.
+    pub async fn probe(&self, name: &str, work: impl Future<Output = anyhow::Result<bool>>) {
+        if self.stop.is_cancelled() {
+            return self.notes.borrow_mut().shortfall(name, format!("the phase ended before `{name}` began"));
+        }
+        let started = Instant::now();
+        let problem = match self.stop.run_until_cancelled(work).await {
+            Some(Ok(false)) => return,
+            Some(Ok(true)) => None,
+            Some(Err(error)) => Some(format!("`{name}` failed: {error:#}")),
+            None => Some(format!("`{name}` never finished")),
+        };
+        let took = Figure::new(Value::Last(started.elapsed().as_secs_f64()), Unit::Seconds);
+        self.figures.borrow_mut().add(name, took.qualified(problem.is_some().then_some(Qualifier::AtLeast)));
+        if let Some(sentence) = problem {
+            self.notes.borrow_mut().shortfall(name, sentence);
+        }
+    }
+
+    /// For a workload that is no part of the load, and goes on after it.
+    pub fn follow_the_load(&self) {
+        self.followers.update(|followers| followers + 1);
+    }
+
+    /// A follower ends only after the load, so until then all of them are among the leads.
+    pub fn load_has_ended(&self) -> bool {
+        self.leads.get() <= self.followers.get()
+    }
+
+    /// Of the answers since the last call, the share that showed a server in trouble.
+    pub fn take_error_share(&self) -> f64 {
+        let [mut answers, mut troubled] = [0; 2];
+        for tally in self.tallies.borrow().iter().map(|(_, tally)| tally.borrow()) {
+            answers += tally.ok + tally.failed();
+            troubled +=
+                TROUBLE.iter().filter_map(|class| tally.failures.get(class)).map(|it| it.0.count()).sum::<u64>();
+        }
+        let [earlier_answers, earlier_troubled] = self.answers_judged.replace([answers, troubled]);
+        troubled.saturating_sub(earlier_troubled) as f64 / answers.saturating_sub(earlier_answers).max(1) as f64
+    }
+
+    /// Shows `sampler` the time series each time that they are sampled.
+    pub fn on_sample(&self, sampler: impl Fn(&Series) + 'static) {
+        self.samplers.borrow_mut().push(Box::new(sampler));
+    }
+
     pub fn sample(&self, series: &mut Series, now: Instant) {
+        self.samplers.borrow().iter().for_each(|sampler| sampler(series));
         for (name, tally) in self.tallies.borrow().iter() {
             let mut tally = tally.borrow_mut();
             series.record(name, "ok_total", tally.ok as f64, now);
