@@ -50,7 +50,7 @@ impl Fixture {
             })
         };
         let namespaced_before = |position: usize| (position as f64 * self.namespaced).floor();
-        let (group, plural) = (format!("service{group}.planebench.invalid"), format!("generatedkind{position}s"));
+        let (group, plural) = (format!("service{group}.generated"), format!("generatedkind{position}s"));
         Definition::new(json!({
             "metadata": { "name": format!("{plural}.{group}") },
             "spec": {

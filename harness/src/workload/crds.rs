@@ -174,6 +174,9 @@ impl Installer<'_> {
         let Self { site, tracker, .. } = self;
         let (owner, key) = (&site.created.owner, Key { index, member: 0 });
         let mut crd = self.set.definition(index, site.seed_for(&tracker.name));
+        if let Set::Generated(_) = self.set {
+            crd = crd.under(&format!("{}.invalid", tracker.name.replace('_', "-")));
+        }
         // Deleting a CRD deletes everyone's objects of its kind, so nobody else may have a reason to use it.
         if !site.confinement.own_cluster {
             crd = crd.under(&owner.name("crds.invalid"));
