@@ -62,17 +62,24 @@ metrics:
     title: "dependents {{ 'orphaned' if policy == 'Orphan' else 'collected' }} per second"
     of: "dependents_{{ 'orphaned' if policy == 'Orphan' else 'gone' }}_rate"
   time_to_drain: { title: time until the collector is done, of: duration }
+  # Nothing else asks for pods or ConfigMaps meanwhile, and the harness's own requests are taken out.
+  requests_on_owners:
+    <<: &requests { source: apiserver, series: apiserver_request_total, reduce: increase }
+    labels: { resource: configmaps }
   requests_per_dependent:
+    <<: *requests
     title: requests per dependent
-    <<: &per-dependent { source: apiserver, series: apiserver_request_total, reduce: increase, per: dependents_handled }
-    labels: { group: "", subresource: "" }
-  gets_per_dependent: { <<: *per-dependent, labels: { resource: pods, verb: GET } }
-  deletes_per_dependent: { <<: *per-dependent, labels: { resource: pods, verb: DELETE } }
-  patches_per_dependent: { <<: *per-dependent, labels: { resource: pods, verb: PATCH } }
+    labels: { resource: pods }
+    plus: requests_on_owners
+    per: dependents_handled
+  gets_per_dependent: { <<: *requests, labels: { resource: pods, verb: GET }, per: dependents_handled }
+  deletes_per_dependent: { <<: *requests, labels: { resource: pods, verb: DELETE }, per: dependents_handled }
+  patches_per_dependent: { <<: *requests, labels: { resource: pods, verb: PATCH }, per: dependents_handled }
   owner_gets_per_dependent:
-    <<: *per-dependent
+    <<: *requests
     title: GETs of the owner per dependent
     labels: { resource: configmaps, verb: GET }
+    per: dependents_handled
 
 compare:
   metrics: [dependents_collected_per_second, requests_per_dependent]
@@ -80,6 +87,13 @@ compare:
 checks:
   - { metric: dependents_unfinished, max: 0, says: "Every dependent is collected, or orphaned." }
   - { metric: dependents_lost, max: 0, says: None is deleted that had to stay. }
+  # The cache holds 500 absent owners, and each level but the last is owners too.
+  - metric: requests_per_dependent
+    variant: default
+    min: "{{ {'Background': 1.9, 'Foreground': 2.9, 'Orphan': 0.9}[policy] }}"
+    max: "{{ 2.2 if policy == 'Background' and depth == 1 and owners <= 500 and owners * dependents >= 50 else none }}"
+    says: "A dependent costs two requests with Background, three with Foreground, and one with Orphan."
+    upstream: "{{ {'Background': '3 before the cache, 2 with it', 'Foreground': '3', 'Orphan': '1'}[policy] }}"
 
 plots:
   - { title: Dependents, source: dependents, series: objects }

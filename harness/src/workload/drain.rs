@@ -213,18 +213,18 @@ impl Drainer<'_> {
     /// Whether the pod went. Each attempt is a sample of its own.
     async fn remove(&self, node: &Rc<str>, pod: &Address) -> bool {
         let key = (node.clone(), pod.uid.clone());
-        let note =
+        let left_because =
             |why: &str| self.left.borrow_mut().pods.insert(key.clone(), format!("{} on {node}: {why}", pod.name));
-        note("its eviction was not answered");
+        left_because("its eviction was not answered");
         while let Err(failure) = Tally::step(&self.evictions, self.evictor.evict(pod, Instant::now())).await {
-            note(&failure.message);
+            left_because(&failure.message);
             match Refusal::of_class(failure.class) {
                 Some(Refusal::Missing) => break,
                 Some(Refusal::Overlap) | None => return false,
                 Some(_) => tokio::time::sleep(self.keys.retry.0).await,
             }
         }
-        note("evicted, but not gone");
+        left_because("evicted, but not gone");
         self.evictor.roster.gone(&pod.uid).await;
         self.left.borrow_mut().pods.remove(&key);
         true

@@ -71,16 +71,20 @@ impl Life {
         self.uid.is_some() && self.state != State::Gone
     }
 
+    fn is_doomed(&self) -> bool {
+        matches!(self.then.or(self.wait), Some(Wait::Gone(_)))
+    }
+
     /// From now on it is expected to go.
     pub fn doom(&mut self, since: Instant, member: &Member, progress: &mut Progress) {
         self.spared = false;
-        if !self.exists() || matches!(self.wait, Some(Wait::Gone(_))) {
+        if !self.exists() || self.is_doomed() {
             return;
         }
         progress.gone.start(since);
         // The watch is bound to show that it exists before it shows it gone.
         if matches!(self.wait, Some(Wait::Created(_))) && member.readiness == Readiness::Exists {
-            self.then.get_or_insert(Wait::Gone(since));
+            self.then = Some(Wait::Gone(since));
         } else {
             progress.give_up(self, since, "deleted before it was ready");
             self.wait = Some(Wait::Gone(since));
@@ -89,7 +93,7 @@ impl Life {
 
     /// From now on it is expected to stay, and with `orphaned_since`, to lose its owners.
     pub fn spare(&mut self, orphaned_since: Option<Instant>, progress: &mut Progress) {
-        if !self.exists() || self.state == State::Terminating || matches!(self.wait, Some(Wait::Gone(_))) {
+        if !self.exists() || self.state == State::Terminating || self.is_doomed() {
             return;
         }
         self.spared = true;

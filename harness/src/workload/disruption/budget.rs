@@ -1,4 +1,4 @@
-//! A PodDisruptionBudget as the watch shows it, with the harness's own count of its healthy pods.
+//! A disruption budget as the watch shows it, with the harness's own count of its healthy pods.
 
 use std::collections::BTreeMap;
 

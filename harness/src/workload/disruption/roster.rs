@@ -221,7 +221,7 @@ impl Inner {
         if self.pods.is_empty() {
             return;
         }
-        budgets.values_mut().for_each(|budget| budget.healthy = 0);
+        for budget in budgets.values_mut() { budget.healthy = 0; }
         for pod in self.pods.values_mut().filter(|pod| *pod.namespace == *namespace) {
             pod.match_with(budgets);
             pod.count(budgets, 1);

@@ -77,8 +77,8 @@ impl<'a> Builder<'a> {
     }
 }
 
-async fn maker<'a>(site: &'a Site, graph: &Graph, side: &Side, per_family: u64) -> Result<Maker<'a>> {
-    let mold = Mold::prepare(site, &side.name, &side.loaded, graph.namespaces.get().into(), false).await?;
+async fn maker<'a>(site: &'a Site, graph: &Graph, end: &Side, per_family: u64) -> Result<Maker<'a>> {
+    let mold = Mold::prepare(site, &end.name, &end.loaded, graph.namespaces.get().into(), false).await?;
     let resource = mold.resources[0].clone();
     // A family that is deleted as it is made has no time to become anything more.
     let lasts = graph.delete.is_none();
@@ -87,7 +87,7 @@ async fn maker<'a>(site: &'a Site, graph: &Graph, side: &Side, per_family: u64) 
     let simulated = site.simulator.is_some() && usual != Readiness::Exists;
     let member = Member { resource, readiness: if lasts { usual } else { Readiness::Exists } };
     Ok(Maker {
-        tracker: site.track(&side.name, vec![member], simulated).await?,
+        tracker: site.track(&end.name, vec![member], simulated).await?,
         client: site.load.apart().warmed().await?,
         identities: Vec::new(),
         mold: mold.in_groups_of(per_family),
