@@ -4,7 +4,7 @@ description: Evicts every pod of Deployments under budgets at once, and then dra
 params:
   kubernetes: 1.34.3
   pods: 200
-  nodes: 10
+  nodes: 10 # at least 2
   replicas: 10 # of each Deployment
   unavailable: 2 # what each budget allows
   in_flight: 200 # evictions at once, in the storm
@@ -60,7 +60,7 @@ phases:
       - idle: { duration: 1s }
   - name: drain
     workloads:
-      - drain: { count: "{{ (nodes + 1) // 2 if nodes > 2 else 1 }}", concurrency: "{{ parallel }}", retry: "{{ retry }}" }
+      - drain: { count: "{{ nodes // 2 }}", concurrency: "{{ parallel }}", retry: "{{ retry }}" }
 
 metrics:
   evictions_per_second: { title: evictions allowed per second, of: evictions_allowed_rate }

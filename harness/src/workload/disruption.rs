@@ -121,14 +121,13 @@ impl Evictor {
             },
         });
         // The watch may show the pod going before the answer comes.
-        self.roster.set_evicted(&pod.uid, Some(since));
+        self.roster.set_evicted(pod, Some(since));
         let call = Resource::pods().post(&pod.namespace, &pod.name, "eviction", eviction.to_string());
-        let response = self.client.exchange(call).await?;
-        let outcome = answer::read(response.status, &response.bytes().await?);
-        if outcome.is_err() {
-            self.roster.set_evicted(&pod.uid, None);
-        }
-        outcome
+        let answered = async {
+            let response = self.client.exchange(call).await?;
+            answer::read(response.status, &response.bytes().await?)
+        };
+        answered.await.inspect_err(|_| self.roster.set_evicted(pod, None))
     }
 
     /// The metrics of the answers, of the evicted pods, and of the budgets.

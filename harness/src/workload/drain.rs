@@ -168,7 +168,18 @@ impl Drainer<'_> {
             self.cordon(node, true).await?;
         }
         let pods = self.pods_on(&node.name).await?;
-        let removed = join_all(pods.iter().map(|pod| self.remove(&node.name, pod))).await;
+        let remove = async |pod: &Address| {
+            let key = (node.name.clone(), pod.uid.clone());
+            let left_because = |why: &str| {
+                self.left.borrow_mut().pods.insert(key.clone(), format!("{} on {}: {why}", pod.name, node.name));
+            };
+            let went = self.remove(pod, left_because).await;
+            if went {
+                self.left.borrow_mut().pods.remove(&key);
+            }
+            went
+        };
+        let removed = join_all(pods.iter().map(remove)).await;
         let stuck = removed.iter().filter(|removed| !**removed).count();
         if stuck > 0 {
             let message = format!("gave up on {stuck} of its {} pods", pods.len());
@@ -211,22 +222,18 @@ impl Drainer<'_> {
     }
 
     /// Whether the pod went. Each attempt is a sample of its own.
-    async fn remove(&self, node: &Rc<str>, pod: &Address) -> bool {
-        let key = (node.clone(), pod.uid.clone());
-        let left_because =
-            |why: &str| self.left.borrow_mut().pods.insert(key.clone(), format!("{} on {node}: {why}", pod.name));
+    async fn remove(&self, pod: &Address, left_because: impl Fn(&str)) -> bool {
         left_because("its eviction was not answered");
         while let Err(failure) = Tally::step(&self.evictions, self.evictor.evict(pod, Instant::now())).await {
             left_because(&failure.message);
             match Refusal::of_class(failure.class) {
-                Some(Refusal::Missing) => break,
+                Some(Refusal::Missing) => return true,
                 Some(Refusal::Overlap) | None => return false,
                 Some(_) => tokio::time::sleep(self.keys.retry.0).await,
             }
         }
         left_because("evicted, but not gone");
         self.evictor.roster.gone(&pod.uid).await;
-        self.left.borrow_mut().pods.remove(&key);
         true
     }
 

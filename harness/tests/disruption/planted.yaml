@@ -18,14 +18,13 @@ phases:
     measure: false
     workloads:
       - command:
-          name: lie
+          env: { KUBECACHEDIR: cache }
           run:
             - sh
             - -c
-            - >-
-              "$0" patch pdb budget-0 -n "$("$0" get pdb -A -o 'jsonpath={.items[0].metadata.namespace}')" --subresource status --type merge
-              -p '{"status": {"observedGeneration": 1, "currentHealthy": 10, "desiredHealthy": 8, "disruptionsAllowed": 5} }'
+            - '"$0" -n "$PLANEBENCH_NAMESPACE" patch pdb budget-0 --subresource status --type merge -p "$1"'
             - "{{ kubectl }}"
+            - '{"status": {"observedGeneration": 1, "currentHealthy": 10, "desiredHealthy": 8, "disruptionsAllowed": 5} }'
   - { name: evict, workloads: [evict: { of: pod, concurrency: 1 }] }
 checks:
   - { metric: budget_violations, max: 0 }

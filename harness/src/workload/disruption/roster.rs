@@ -5,7 +5,7 @@
 
 use std::{
     cell::RefCell,
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     rc::Rc,
 };
 
@@ -38,7 +38,7 @@ pub struct Pod {
     pub workload: Option<Box<str>>,
     pub has_node: bool,
     state: State,
-    labels: Box<str>,
+    labels: Option<Box<str>>,
     budgets: Vec<Rc<str>>,
     /// When the eviction was due that is under way, or was allowed.
     evicted: Option<Instant>,
@@ -66,6 +66,8 @@ struct Inner {
     pods: HashMap<Rc<str>, Pod>,
     /// There is an entry for each of the trial's namespaces, and for no other.
     budgets: HashMap<Rc<str>, Budgets>,
+    /// The UIDs of the pods that went.
+    departed: HashSet<Rc<str>>,
     audit: Audit,
 }
 
@@ -82,12 +84,27 @@ struct Audit {
 }
 
 impl Pod {
+    fn unseen(namespace: Rc<str>, name: Rc<str>) -> Self {
+        Self {
+            namespace,
+            name,
+            workload: None,
+            has_node: false,
+            state: State::Unready,
+            labels: None,
+            budgets: Vec::new(),
+            evicted: None,
+            seen: Instant::now(),
+            gone: Rc::default(),
+        }
+    }
+
     pub fn is_live(&self) -> bool {
         matches!(self.state, State::Healthy | State::Unready)
     }
 
     fn match_with(&mut self, budgets: &Budgets) {
-        let labels = serde_json::from_str(&self.labels).unwrap_or_default();
+        let labels = self.labels.as_deref().and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
         self.budgets = budgets.iter().filter(|(_, it)| it.selects(&labels)).map(|(name, _)| name.clone()).collect();
     }
 
@@ -159,8 +176,13 @@ impl Roster {
         self.inner.borrow_mut().audit = Audit::default();
     }
 
-    pub(super) fn set_evicted(&self, uid: &str, since: Option<Instant>) {
-        self.inner.borrow_mut().pods.get_mut(uid).into_iter().for_each(|pod| pod.evicted = since);
+    pub(super) fn set_evicted(&self, pod: &Address, since: Option<Instant>) {
+        let inner = &mut *self.inner.borrow_mut();
+        // A drain's LIST may show a pod before the watch does.
+        if !inner.departed.contains(&pod.uid) {
+            let unseen = || Pod::unseen(pod.namespace.clone(), pod.name.clone());
+            inner.pods.entry(pod.uid.clone()).or_insert_with(unseen).evicted = since;
+        }
     }
 
     /// Resolves once the watch has shown the pod gone.
@@ -209,7 +231,8 @@ impl Roster {
 
 impl Inner {
     fn remove_pod(&mut self, uid: &str, at: Instant) {
-        let Some(pod) = self.pods.remove(uid) else { return };
+        let Some((uid, pod)) = self.pods.remove_entry(uid) else { return };
+        self.departed.insert(uid);
         self.budgets.get_mut(&pod.namespace).into_iter().for_each(|budgets| pod.count(budgets, -1));
         pod.evicted.inspect(|since| self.audit.gone.record(at - *since));
         pod.gone.notify_one();
@@ -221,7 +244,9 @@ impl Inner {
         if self.pods.is_empty() {
             return;
         }
-        for budget in budgets.values_mut() { budget.healthy = 0; }
+        for budget in budgets.values_mut() {
+            budget.healthy = 0;
+        }
         for pod in self.pods.values_mut().filter(|pod| *pod.namespace == *namespace) {
             pod.match_with(budgets);
             pod.count(budgets, 1);
@@ -252,25 +277,17 @@ impl Observer for Roster {
         let (metadata, owned) = (&event.object.metadata, self.owns(&event.object));
         let inner = &mut *self.inner.borrow_mut();
         let Some(budgets) = inner.budgets.get_mut(metadata.namespace) else { return };
-        let pod = inner.pods.entry(metadata.uid.into()).or_insert_with(|| Pod {
-            namespace: metadata.namespace.into(),
-            name: metadata.name.as_ref().into(),
-            workload: None,
-            has_node: false,
-            state: State::Unready,
-            labels: "unread".into(),
-            budgets: Vec::new(),
-            evicted: None,
-            seen: event.at,
-            gone: Rc::default(),
-        });
+        let pod = inner
+            .pods
+            .entry(metadata.uid.into())
+            .or_insert_with(|| Pod::unseen(metadata.namespace.into(), metadata.name.as_ref().into()));
         pod.count(budgets, -1);
         if pod.state == State::Healthy && (event.deleted || event.object.is_terminating()) {
             inner.audit.judge(pod, budgets);
         }
         let labels = &metadata.labels;
-        if *pod.labels != *labels.json {
-            pod.labels = labels.json.into();
+        if pod.labels.as_deref() != Some(labels.json) {
+            pod.labels = Some(labels.json.into());
             pod.workload = owned.then(|| if labels.parent.is_empty() { labels.workload } else { labels.parent }.into());
             pod.match_with(budgets);
         }
