@@ -2,10 +2,16 @@
 
 #![allow(clippy::unwrap_used, clippy::float_cmp)]
 
+mod bad_input;
+mod built_ins;
 mod control_plane;
 mod controllers;
 mod crds;
 mod disruption;
+mod faults;
 mod garbage;
+mod manual;
+mod named_cluster;
 mod stored_results;
 mod support;
+mod workloads;

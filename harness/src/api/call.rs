@@ -15,6 +15,8 @@ pub const JSON_PATCH: &str = "application/json-patch+json";
 pub const APPLY_PATCH: &str = "application/apply-patch+yaml";
 pub const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
+pub const METRICS_PATH: &str = "/metrics";
+
 /// A request as `apiserver_request_total` labels it, so that the harness's own can be taken out of that count.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Label {
@@ -52,7 +54,8 @@ impl Call {
     pub fn path(path: impl Into<String>) -> Self {
         let path = path.into();
         // The apiserver counts a few such paths, as subresources of nothing.
-        let subresource = ["/api", "/apis", "/version", "/readyz"].into_iter().find(|counted| *counted == path);
+        let subresource =
+            ["/api", "/apis", "/version", "/readyz", METRICS_PATH].into_iter().find(|counted| *counted == path);
         let label =
             Label { verb: "GET", group: "".into(), resource: "".into(), subresource: subresource.unwrap_or("-") };
         Self { method: Method::GET, path, label, accept: JSON, body: None, identity: None }

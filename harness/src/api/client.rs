@@ -16,7 +16,7 @@ use http::{
 use tokio::sync::Mutex;
 
 use super::{
-    call::{Call, Label},
+    call::{Call, Label, METRICS_PATH},
     endpoint::{Endpoint, IMPERSONATE_GROUP, IMPERSONATE_USER},
     failure::Failure,
 };
@@ -56,11 +56,11 @@ impl Drop for Seat {
     fn drop(&mut self) {
         self.connection.streams.update(|streams| streams - 1);
         match self.status {
+            // Scrapes are not load, and the apiserver does not count them either.
+            _ if self.label.subresource == METRICS_PATH => {}
             Some(status) => {
                 *self.own.answered.borrow_mut().entry((self.label.clone(), status.as_u16())).or_default() += 1;
             }
-            // A scrape that a phase's end cut short is in nobody's count.
-            None if self.label.resource.is_empty() => {}
             None => self.own.unanswered.update(|count| count + 1),
         }
     }

@@ -20,7 +20,7 @@ pub struct Hub {
     client: Client,
     selector: String,
     audiences: RefCell<HashMap<Resource, Rc<Audience>>>,
-    /// By resource: how often its watch broke, and the first cause.
+    /// By resource: how often its watch broke, and the latest cause.
     breaks: Rc<RefCell<BTreeMap<String, (u64, String)>>>,
     /// Dropping the hub ends its watches.
     tasks: RefCell<JoinSet<()>>,
@@ -87,7 +87,8 @@ impl Hub {
         Ok(async move {
             let note = |resource: &Resource, failure: &_| {
                 let mut breaks = breaks.borrow_mut();
-                breaks.entry(resource.plural.to_string()).or_insert_with(|| (0, format!("{failure}"))).0 += 1;
+                let (count, cause) = breaks.entry(resource.plural.to_string()).or_default();
+                (*count, *cause) = (*count + 1, format!("{failure}"));
             };
             watch.follow(&*observer, note).await;
         })

@@ -158,8 +158,8 @@ impl Tally {
         self.judge_lag(&format!("`{name}`"), notes);
         if let Some(waited) = self.slot_wait.quantile(1.0).filter(|waited| *waited > LAG_NOTABLE) {
             notes.slow.push(format!(
-                "`{name}` fell behind its rate of {}: the server answered too slowly, so all {} slots filled and requests \
-                 waited up to {} to be sent, which their latency includes; it completed {}",
+                "`{name}` missed its rate of {}: the server answered too slowly, so all {} slots filled and requests \
+                 waited up to {} to be sent, which their latency includes; over the whole phase it completed {}",
                 Unit::PerSecond.show(rate),
                 pace.in_flight(),
                 Span(waited),

@@ -70,7 +70,7 @@ impl<'a> Phases<'a> {
         self.add_limits(whole);
         let all = self.derive(&[ALL_PHASES], &self.measured);
         self.trial.recorder.summary(ALL_PHASES, &all)?;
-        guards.overrule(outcome)?;
+        self.failures.extend(guards.overrule(outcome).err().map(|error| format!("{error:#}")));
         ensure!(self.failures.is_empty(), "{}", self.failures.join("\n"));
         Ok(())
     }

@@ -19,6 +19,7 @@ use crate::{
 pub(super) struct Milestone {
     latencies: Latencies,
     reached: u64,
+    crossed_gap: bool,
     first_start: Option<Instant>,
     last_end: Option<Instant>,
 }
@@ -32,6 +33,7 @@ impl Milestone {
         self.latencies.record(at - since);
         if watch_resumed.is_some_and(|resumed| since < resumed) {
             self.latencies.qualify(Qualifier::Approximate);
+            self.crossed_gap = true;
         }
         self.reached += 1;
         self.last_end = self.last_end.max(Some(at));
@@ -46,7 +48,7 @@ impl Milestone {
         let (Some(start), Some(end)) = (self.first_start, self.last_end) else { return };
         figures.add(name, Figure::count(self.reached).higher_is_better());
         figures.add_latencies(name, &self.latencies, simulated);
-        let blurred = self.latencies.qualifier().filter(|qualifier| *qualifier == Qualifier::Approximate);
+        let blurred = self.crossed_gap.then_some(Qualifier::Approximate);
         let mut rate = Figure::rate(self.reached, end - start).qualified(blurred);
         rate.metric.simulated = simulated;
         figures.add(&format!("{name}_rate"), rate);

@@ -1,0 +1,140 @@
+//! Runs on a cluster that planebench did not make: consent, bystanders, clean-up and broken watches.
+
+mod relay;
+
+use std::{fs, process::Stdio, time::Duration};
+
+use planebench::results::rows::Qualifier;
+
+use self::relay::Relay;
+use crate::support::{Bench, Cluster, assert_mentions, eventually, expect_exit, kubectl_binary};
+
+const EVERYTHING: &str = "get namespaces,nodes,storageclasses,persistentvolumes,clusterroles,pods,pvc -A -o name";
+
+#[test]
+fn a_run_needs_consent_spares_bystanders_and_leaves_nothing() {
+    let (cluster, bench) = (Cluster::up(""), Bench::new());
+    // Its documents are the kinds that clean-up has to treat differently.
+    let template = "\u{feff}# saved on Windows\r\n---\r\napiVersion: v1\r\nkind: PersistentVolumeClaim\r\n\
+        spec: { storageClassName: gp3, accessModes: [ReadWriteOnce], resources: { requests: { storage: 1Gi } } }\r\n---\r\n\
+        apiVersion: v1\r\nkind: Pod\r\nmetadata: { namespace: default }\r\nspec:\r\n  containers: [{ name: c, image: pause }]\r\n  \
+        volumes: [{ name: v, configMap: { name: x, defaultMode: 0644 } }]\r\n---\r\n";
+    // The program looks at a pod, and makes a copy of one of the run's roles, labels and all.
+    let program = format!(
+        "set -e; k='{} --cache-dir=cache'; $k -n $PLANEBENCH_NAMESPACE get pod pair-0 -o json > pod.json
+         $k get clusterrole role-0 -o json | sed s/role-0/copy/ | $k create -f -",
+        kubectl_binary().display()
+    );
+    let scenario = "
+name: tenant
+nodes: { count: 2 }
+phases:
+  - name: fill
+    workloads:
+      - objects: { name: pair, count: 3, template: pair.yaml, identities: 2, namespaces: 2 }
+      - objects:
+          name: role
+          count: 2
+          template: { apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: { name: 'role-{{ index }}' } }
+  - { name: look, workloads: [command: { run: [sh, look.sh] }] }
+  - { name: drain, workloads: [delete: { of: role }] }
+checks: [{ metric: role_failed, phase: fill, min: 1, max: 1 }]
+";
+    bench.write("s.yaml", scenario).write("pair.yaml", template).write("look.sh", program);
+    cluster.kubectl("create clusterrole role-1 --verb=get --resource=pods");
+    let before = cluster.kubectl(EVERYTHING);
+
+    let named = format!("s.yaml --kubeconfig {} --context load", cluster.kubeconfig.display());
+    assert_mentions(&bench.run(2, &format!("{named} --yes")), &["--allow simulated-nodes"]);
+    let named = format!("{named} --allow simulated-nodes");
+    assert_mentions(&bench.run(2, &named), &["pair: create 3", "https://127.0.0.1:", "add --yes"]);
+    assert_eq!(cluster.kubectl(EVERYTHING), before);
+
+    bench.run(0, &format!("{named} --yes"));
+    bench.assert_values(&[
+        ("cluster/fill/pair_ready", 6.0),
+        ("fill/role_failed_conflict", 1.0),
+        ("drain/role_gone", 1.0),
+    ]);
+    assert_eq!(bench.row("all/apiserver_requests").unwrap().qualifier, Some(Qualifier::Approximate));
+    assert_eq!(bench.results().run.warnings, [""; 0]);
+    let pod: serde_json::Value = serde_json::from_slice(&fs::read(bench.path("pod.json")).unwrap()).unwrap();
+    assert_eq!(pod["spec"]["volumes"][0]["configMap"]["defaultMode"], 0o644);
+    assert!(pod["spec"]["nodeSelector"]["planebench/trial"].is_string());
+    cluster.kubectl("delete clusterrole copy");
+    assert_eq!(cluster.kubectl(EVERYTHING), before);
+
+    let token = cluster.kubectl("config view --raw --minify --context load -o jsonpath={..token}");
+    for file in
+        walkdir::WalkDir::new(bench.path("out")).into_iter().flatten().filter(|entry| entry.file_type().is_file())
+    {
+        assert!(!fs::read_to_string(file.path()).unwrap().contains(&token), "{}", file.path().display());
+    }
+}
+
+#[test]
+fn the_users_own_context_is_used_only_when_named_and_keep_keeps() {
+    let (cluster, bench) = (Cluster::up("--without scheduler --without controller-manager"), Bench::new());
+    let run = |flags: &str| {
+        let mut command =
+            bench.command(&format!("run api-load --set verb=create --set kind=Pod --set requests=5 {flags}"));
+        expect_exit(0, command.env("KUBECONFIG", &cluster.kubeconfig));
+        cluster.kubectl("get pods -A -o jsonpath={.items[*].spec.schedulerName}")
+    };
+    assert_eq!(run("--yes --keep"), "");
+    assert_eq!(run("--context load --yes --keep"), ["planebench-none"; 5].join(" "));
+    assert_eq!(bench.path("results").read_dir().unwrap().count(), 2);
+}
+
+/// While the harness is cut off, three maps become ready, and the fourth is replaced by a ready one of the same name.
+fn cut_off(cluster: &Cluster, wait: Duration) -> String {
+    let (bench, config) = (Bench::new(), fs::read_to_string(&cluster.kubeconfig).unwrap());
+    let server = cluster.kubectl("config view --minify -o jsonpath={..server}").replace("https://", "");
+    let relay = Relay::to(server.clone());
+    let scenario = "
+name: cut
+phases:
+  - name: fill
+    timeout: 1m
+    workloads:
+      - objects: { name: map, count: 4, template: { apiVersion: v1, kind: ConfigMap }, ready: { field: data.ok, equals: si } }
+checks: [{ metric: map_unfinished, min: 1, max: 1 }]
+";
+    bench.write("s.yaml", scenario).write("relayed", config.replace(&server, &relay.address));
+    let mut command = bench.command("run s.yaml --kubeconfig relayed --yes --keep --out out");
+    let run = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    eventually("the maps are seen", || {
+        fs::read_to_string(bench.path("out/series.csv")).is_ok_and(|rows| rows.contains("map,objects,,4"))
+    });
+    relay.cut(|| {
+        let namespace = format!("-n pb-{}-1-0", bench.results().run.id);
+        for index in 0..3 {
+            cluster.kubectl(&format!(r#"{namespace} patch configmap map-{index} -p {{"data":{{"ok":"si"}}}}"#));
+        }
+        let last = cluster.kubectl(&format!("{namespace} get configmap map-3 -o json"));
+        bench.write("twin.json", last.replacen('{', r#"{"data":{"ok":"si"},"#, 1));
+        cluster.kubectl(&format!("{namespace} replace --force -f {}", bench.path("twin.json").display()));
+        std::thread::sleep(wait);
+    });
+    let output = run.wait_with_output().unwrap();
+    let printed = String::from_utf8(output.stdout).unwrap();
+    assert!(output.status.success(), "{printed}");
+    assert_mentions(&printed, &["the watch on configmaps broke", "map-3: removed before it was ready"]);
+    bench.assert_values(&[("all/map_ready", 3.0), ("all/map_unfinished", 1.0)]);
+    assert_eq!(bench.row("all/map_ready_p99").unwrap().samples, 4);
+    assert_eq!(bench.row("all/map_ready_rate").unwrap().qualifier, Some(Qualifier::Approximate));
+    printed
+}
+
+#[test]
+fn a_cut_watch_resumes_with_no_sample_lost_or_doubled() {
+    let printed = cut_off(&Cluster::up("--without scheduler --without controller-manager"), Duration::ZERO);
+    assert!(!printed.contains("410"), "{printed}");
+}
+
+#[test]
+fn a_watch_whose_history_is_gone_lists_again() {
+    let forgetful = "--set apiserver.flags.watch-cache=false --set apiserver.flags.etcd-compaction-interval=500ms";
+    let cluster = Cluster::up(&format!("--without scheduler --without controller-manager {forgetful}"));
+    assert_mentions(&cut_off(&cluster, Duration::from_secs(3)), &["410"]);
+}
