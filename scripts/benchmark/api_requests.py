@@ -68,7 +68,12 @@ def kube_burner(target: Cluster, work: Work) -> list[str] | None:
 def h2load(target: Cluster, work: Work) -> list[str]:
     config = json.loads(target.kubectl("config", "view", "--raw", "--minify", "--output=json"))
     base = config["clusters"][0]["cluster"]["server"] + "/api/v1/namespaces/default"
-    flags = [f"-n{work.count}", "-c1", f"-m{IN_FLIGHT}", f"-Hauthorization: Bearer {config['users'][0]['user']['token']}"]
+    flags = [
+        f"-n{work.count}",
+        "-c1",
+        f"-m{IN_FLIGHT}",
+        f"-Hauthorization: Bearer {config['users'][0]['user']['token']}",
+    ]
     flags += [f"--rps={work.rate}"] if work.rate else []
     if not work.creates:
         return [*flags, f"{base}/configmaps/one"]
@@ -88,7 +93,9 @@ def seed(target: Cluster) -> None:
     names = ["one", *(f"more-{number}" for number in range(1, IN_FLIGHT))]
     same = {"apiVersion": "v1", "kind": "ConfigMap", "data": {"key": "value"}}
     items = [{**same, "metadata": {"name": name, "labels": {"read": "me"}}} for name in names]
-    target.kubectl("create", "--validate=false", "-f", "-", manifest={"apiVersion": "v1", "kind": "List", "items": items})
+    target.kubectl(
+        "create", "--validate=false", "-f", "-", manifest={"apiVersion": "v1", "kind": "List", "items": items}
+    )
 
 
 def measure(target: Cluster, command: list[str], work: Work) -> Cost:

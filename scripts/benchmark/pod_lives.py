@@ -48,7 +48,9 @@ def clusterloader2(target: Cluster, options: argparse.Namespace) -> Cost:
         size = {"cpu": "32", "memory": "256Gi", "pods": "110"}
         node = {"apiVersion": "v1", "kind": "Node", "status": {"capacity": size, "allocatable": size}}
         nodes = [{**node, "metadata": {"name": f"node-{number}"}} for number in range(options.nodes)]
-        target.kubectl("create", "--validate=false", "-f", "-", manifest={"apiVersion": "v1", "kind": "List", "items": nodes})
+        target.kubectl(
+            "create", "--validate=false", "-f", "-", manifest={"apiVersion": "v1", "kind": "List", "items": nodes}
+        )
         target.kubectl("wait", "--for=condition=Ready", "nodes", "--all")
         local = ["--provider=local", "--masterip=127.0.0.1", "--master-internal-ip=127.0.0.1", "--mastername=none"]
         lean = ["--enable-exec-service=false", "--k8s-clients-number=10", "--port=0"]
