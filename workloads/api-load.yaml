@@ -35,7 +35,7 @@ phases:
             data: { key: value }
             {% endif %}
   - name: load
-    timeout: 24h
+    timeout: "{{ 600 + requests // (rate if 0 < rate < 20 else 20) }}s"
     workloads:
       - requests:
           name: request

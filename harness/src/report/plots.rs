@@ -48,7 +48,12 @@ pub fn draw(analysis: &Analysis, trials: &[TrialSeries]) -> Result<Vec<Gallery<P
             plots: compared().filter_map(|key| metrics::against_repeat(analysis, key)).collect(),
         },
     ];
-    galleries.extend(standard::galleries(&timeline, trials, &plots.iter().filter_map(signal).collect::<Vec<_>>()));
+    galleries.extend(standard::galleries(
+        &timeline,
+        trials,
+        &standard::set_up_only(analysis.run, trials),
+        &plots.iter().filter_map(signal).collect::<Vec<_>>(),
+    ));
     galleries.retain(|gallery| !gallery.plots.is_empty());
 
     let mut taken = HashSet::new();

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use indexmap::{IndexMap, IndexSet};
 
 use super::{
-    component::{Build, CONTROLLER_MANAGER, ControlPlane, DEFAULT_KUBERNETES, KUBERNETES, SCHEDULER},
+    component::{APISERVER, Build, CONTROLLER_MANAGER, ControlPlane, DEFAULT_KUBERNETES, KUBERNETES, SCHEDULER},
     file::File,
     params::Params,
     spec::Scenario,
@@ -55,11 +55,18 @@ impl Plan {
         let mut scenario = file.resolve(&params.variables())?;
         let builds = build_params(&file, &params);
         let resolve = |asked| Variant::new(&file, params.clone(), asked, choices, &builds);
-        let variants: Vec<_> = ask(&file, &scenario, choices)?.into_iter().map(resolve).collect::<Result<_>>()?;
+        let mut variants: Vec<_> = ask(&file, &scenario, choices)?.into_iter().map(resolve).collect::<Result<_>>()?;
         let audits: IndexSet<_> = variants.iter().filter_map(|variant| Some(variant.plane.as_ref()?.audit)).collect();
         if audits.len() > 1 {
             let place = file.place.at("cluster").at(AUDIT);
             return Err(place.error("auditing costs the apiserver time, so it must be the same for all variants"));
+        }
+        // One schedule for all variants. On a named cluster, the scraper thins its own out as the answer grows.
+        let sparse = variants.iter().filter_map(|variant| variant.needs.sparse_scrape()).max();
+        if let Some(interval) = sparse.filter(|_| !choices.named_cluster) {
+            for variant in &mut variants {
+                variant.scenario.scrape.entry(APISERVER.to_owned()).or_insert(interval);
+            }
         }
         scenario.params = params.values();
         scenario.params.retain(|name, _| !builds.contains_key(name));
@@ -163,6 +170,9 @@ impl Variant {
                 }
             }
             .map_err(|error| setting.locate(error))?;
+        }
+        if choices.named_cluster {
+            scenario.guards.get_or_insert_default();
         }
         let Validated { needs, outline } = validate(&mut scenario, file)?;
         refuse_shared_account(file, &scenario)?;

@@ -80,9 +80,6 @@ pub fn validate(scenario: &mut Scenario, file: &File) -> Result<Validated> {
         return Err(top.at("phases").error("a scenario needs at least one measured phase"));
     }
     Names { phases, written, sources: outline.sources }.check_references(scenario, top)?;
-    if let Some(interval) = outline.needs.sparse_scrape() {
-        scenario.scrape.entry(APISERVER.to_owned()).or_insert(interval);
-    }
     Ok(Validated { needs: outline.needs, outline: lines })
 }
 

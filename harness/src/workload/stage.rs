@@ -5,7 +5,7 @@ use std::{
     rc::Rc,
 };
 
-use futures_util::StreamExt;
+use futures_util::{StreamExt, future::ready};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -13,7 +13,7 @@ use super::site::Site;
 use crate::{
     api::failure::Failure,
     load::{
-        drive::{drive, turns},
+        drive::{Turn, drive, turns},
         lifecycle::Tracker,
         schedule::Pace,
         tally::Tally,
@@ -88,10 +88,27 @@ impl Stage {
         work: impl FnMut(u64, Instant) -> F,
     ) -> Rc<RefCell<Tally>> {
         let tally = self.tally(name);
-        let is_over = || pace.is_endless() && self.others_done.is_cancelled();
-        let turns = turns(pace, self.site.seed_for(name)).take_while(|_| std::future::ready(!is_over()));
+        let turns = turns(pace, self.site.seed_for(name));
+        let turns = if pace.is_endless() {
+            turns
+                .then(|turn| self.unless_others_end(turn))
+                .take_while(|turn| ready(turn.is_some()))
+                .filter_map(ready)
+                .left_stream()
+        } else {
+            turns.right_stream()
+        };
         drive(turns, pace.in_flight(), &self.stop, &tally, work).await;
         tally
+    }
+
+    /// Holds a turn until it is due, so that a slow companion does not keep its phase open for one more.
+    async fn unless_others_end(&self, turn: Turn<u64>) -> Option<Turn<u64>> {
+        if let Some(due) = turn.due.filter(|due| *due > Instant::now()) {
+            self.others_done.run_until_cancelled(tokio::time::sleep_until(due)).await?;
+        }
+        // When the phase is stopped, turns that were due and never sent still need their samples.
+        (!self.others_done.is_cancelled() || self.stop.is_cancelled()).then_some(turn)
     }
 
     /// The same, with the metrics of plain requests reported under `name`.

@@ -9,6 +9,7 @@ use super::{
 };
 use crate::{
     report::chart::Chart,
+    results::record::Run,
     results::series::{Series, TrialSeries},
     units::Unit,
 };
@@ -91,14 +92,41 @@ pub fn unit_of(metric: &str) -> Unit {
     }
 }
 
-/// Leaves out what the scenario has `drawn` already, and plots that are zero throughout.
-pub fn galleries(timeline: &Timeline, trials: &[TrialSeries], drawn: &[Signal]) -> Vec<Gallery<Chart>> {
+/// The workloads that did nothing in any measured phase.
+pub fn set_up_only<'a>(run: &Run, trials: &'a [TrialSeries]) -> IndexSet<&'a str> {
+    let phases = run.trials.iter().flat_map(|trial| &trial.phases);
+    let measured: IndexSet<_> = phases.filter(|phase| phase.measured).map(|phase| &phase.name).collect();
+    let (mut workloads, mut active) = (IndexSet::new(), IndexSet::new());
+    for trial in trials {
+        let spans: Vec<_> = measured.iter().filter_map(|name| trial.phases.get(*name)).collect();
+        let is_measured = |time: f64| spans.iter().any(|(start, end)| (*start..=*end).contains(&time));
+        let counts = ["objects", "ready", "terminating", "ok_total", "failed_total"];
+        for series in trial.series.iter().filter(|series| counts.contains(&series.metric.as_str())) {
+            workloads.insert(series.source.as_str());
+            let mut steps = series.points.windows(2);
+            if spans.is_empty()
+                || steps.any(|pair| pair[0].1.to_bits() != pair[1].1.to_bits() && is_measured(pair[1].0))
+            {
+                active.insert(series.source.as_str());
+            }
+        }
+    }
+    &workloads - &active
+}
+
+/// Leaves out `idle` sources, what the scenario has `drawn` already, and plots that are zero throughout.
+pub fn galleries(
+    timeline: &Timeline,
+    trials: &[TrialSeries],
+    idle: &IndexSet<&str>,
+    drawn: &[Signal],
+) -> Vec<Gallery<Chart>> {
     let all = || trials.iter().flat_map(|trial| &trial.series);
     let sources: IndexSet<_> = all().map(|series| series.source.as_str()).collect();
     let gallery = |(title, standards): (&'static str, &[Standard])| {
         let mut wanted: Vec<_> =
             standards.iter().flat_map(|it| it.signals(all()).into_iter().map(move |signal| (it, signal))).collect();
-        wanted.retain(|(_, signal)| !drawn.contains(signal));
+        wanted.retain(|(_, signal)| !drawn.contains(signal) && !idle.contains(signal.source));
         wanted.sort_by_key(|(_, signal)| sources.get_index_of(signal.source));
         let charts = wanted.iter().map(|(standard, signal)| standard.chart(signal, timeline));
         Gallery { title, plots: charts.filter(|chart| chart.values().any(|value| value != 0.0)).collect() }
