@@ -158,7 +158,9 @@ impl<'a> Phases<'a> {
             self.trial.recorder.series(&phase.name, origin, self.collectors.series.borrow_mut().take_points())?;
             ticks.tick().await;
             let elapsed = (self.collectors.sample(stage) - start).as_secs();
-            self.trial.progress.status(&|| format!("{} {elapsed}s: {}", phase.name, stage.progress()));
+            self.trial
+                .progress
+                .status(&|| format!("{} {elapsed}s  {}", phase.name, stage.progress()).trim_end().to_owned());
         }
     }
 

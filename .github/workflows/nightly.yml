@@ -1,0 +1,38 @@
+name: Nightly
+on:
+  schedule: [cron: "17 3 * * *"]
+  workflow_dispatch:
+permissions: { contents: read }
+concurrency: nightly
+jobs:
+  built-ins:
+    runs-on: ubuntu-latest
+    timeout-minutes: 120
+    env:
+      PLANEBENCH_CACHE: ${{ github.workspace }}/binaries
+    steps:
+      - uses: actions/checkout@v4
+      # A cache entry cannot be changed, so each night restores the latest and saves a new one.
+      - uses: actions/cache/restore@v4
+        with:
+          path: |
+            nightly
+            binaries
+          key: nightly-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: nightly-
+      - run: ci/nightly nightly
+      - if: always()
+        run: find nightly -name outcomes.md | sort | tail -n 1 | xargs -r cat >>"$GITHUB_STEP_SUMMARY"
+      - if: always()
+        uses: actions/upload-artifact@v4
+        with: { name: nightly, path: nightly }
+      - name: Keep the figures of past nights, without their logs
+        if: always()
+        run: find nightly -name '*.log' -delete
+      - if: always()
+        uses: actions/cache/save@v4
+        with:
+          path: |
+            nightly
+            binaries
+          key: nightly-${{ github.run_id }}-${{ github.run_attempt }}
