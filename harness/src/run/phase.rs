@@ -192,6 +192,9 @@ impl<'a> Phases<'a> {
         recorder.series(&phase.name, origin, self.collectors.series.borrow_mut().take_points())?;
         let finished = self.derive(&names, &figures);
         recorder.summary(&phase.name, &finished)?;
+        if self.guards.are_on() && finished.get("apiserver_restarts").and_then(Figure::number) > Some(0.0) {
+            self.guards.trip("the apiserver had restarted, or another replica answered");
+        }
         self.earlier.extend(names.map(|name| (name.to_owned(), finished.clone())));
         if phase.measure {
             self.measured.merge(&figures);
