@@ -17,6 +17,7 @@ params:
   rate: 0 # per second; 0 is as fast as 8 in flight allow
   batch: 0
   pause: 0s
+  lists: true # whether each new kind is listed once, as its controller would
   controllers: true # whether the controller-manager runs
   settle: 35s # its garbage collector finds new kinds every 30 s
   kubectl: "" # a kubectl to time with a cold cache
@@ -49,6 +50,7 @@ phases:
           rate: "{{ rate }}"
           batch: "{{ batch }}"
           pause: "{{ pause }}"
+          first-request: "{{ lists }}"
       - quiet: { at-least: "{{ settle if controllers else '0s' }}" }
       - canary: {}
   - name: discovery
