@@ -80,6 +80,11 @@ phases:
                 metadata: { labels: { app: resident } }
                 spec:
                   containers: [{ name: pause, image: pause, resources: { requests: { cpu: 900m } } }]
+  # Karpenter spares a node for 20 s after it has chosen it for a pod, which would delay its first decision.
+  - name: settle
+    measure: false
+    workloads:
+      - idle: { duration: 25s }
   - name: consolidate
     workloads:
       - scale: { of: app, replicas: "{{ nodes }}" }
@@ -101,6 +106,18 @@ phases:
 # A list of series has a metric's names from the newest Karpenter to the oldest.
 metrics:
   node_seconds: { title: node-seconds, source: simulator, series: nodes, reduce: integral }
+  node_seconds_over_ideal:
+    title: node-seconds against four pods on every node from the start
+    of: node_seconds
+    per: duration
+    times: "{{ 1 / ((nodes + 3) // 4) }}"
+    unit: ratio
+  time_to_converge:
+    title: time to converge
+    source: simulator
+    series: nodes
+    reduce: time-above
+    above: &converged "{{ (nodes + 3) // 4 + 1 + nodes // 50 }}"
   nodes_at_start: { source: simulator, series: nodes, reduce: first }
   nodes_at_end: { title: nodes at the end, source: simulator, series: nodes, reduce: last }
   nodes_removed: { title: nodes removed, of: nodes_at_start, minus: nodes_at_end, better: higher }
@@ -146,7 +163,7 @@ checks:
   - { metric: nodes_at_start, min: "{{ nodes }}", says: Karpenter adds a node for every four pods. }
   - metric: nodes_at_end
     variant: quiet
-    max: "{{ (nodes + 3) // 4 + 1 + nodes // 50 }}"
+    max: *converged
     says: A quiet cluster is consolidated to about a quarter of its nodes.
   - metric: node_seconds
     variant: busy

@@ -3,6 +3,7 @@
 pub mod audit;
 pub mod exposition;
 pub mod processes;
+pub mod profiles;
 pub mod reconciles;
 pub mod scrape;
 pub mod standard;

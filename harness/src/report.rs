@@ -1,5 +1,6 @@
 //! Reports, made from stored results only: one [`page::Page`] of wording, rendered four ways.
 
+mod breakdown;
 mod chart;
 pub mod history;
 mod html;
@@ -7,6 +8,8 @@ mod junit;
 mod markdown;
 mod page;
 mod plots;
+mod profiles;
+mod requests;
 mod terminal;
 mod text;
 
@@ -15,7 +18,7 @@ use std::{fs, path::Path};
 use anyhow::{Context, Result};
 
 use self::{
-    page::Page,
+    page::{Page, notes::Note},
     plots::{Gallery, Picture},
 };
 use crate::{
@@ -59,7 +62,13 @@ pub fn write_all(results: &Results) -> Result<Report> {
     for picture in galleries.iter().flat_map(|gallery| &gallery.plots) {
         write(&folder, &picture.file, &picture.svg)?;
     }
-    let report = Report::of(&analysis);
+    let (mut report, mut warnings) = (Report::of(&analysis), Vec::new());
+    report.page.requests = requests::tables(results)?;
+    report.page.profiles = profiles::all(results, &mut warnings)?;
+    report.page.warnings.extend(warnings.into_iter().map(|text| Note { text, details: Vec::new(), more: 0 }));
+    for flame in report.page.profiles.iter().flat_map(|profiled| &profiled.flames) {
+        write(&folder, &flame.file, &flame.svg)?;
+    }
     report.write(&results.dir, &galleries)?;
     Ok(report)
 }

@@ -2,6 +2,7 @@
 
 pub mod archive;
 pub mod cells;
+pub mod profiles;
 pub mod record;
 pub mod requests;
 pub mod rows;

@@ -18,7 +18,7 @@ use self::{recorder::Recorder, target::Target, trial::Trial};
 use crate::{
     analysis::gate,
     cluster::{binaries, named::NamedCluster},
-    collect::processes::describe_host,
+    collect::{processes::describe_host, profiles::Asked},
     results::{
         record::{self, Gate, Status},
         store::Writer,
@@ -32,6 +32,7 @@ pub struct Options {
     pub out: Option<PathBuf>,
     pub gate: bool,
     pub keep: bool,
+    pub profiles: Vec<Asked>,
     pub named: Option<NamedCluster>,
 }
 
@@ -70,9 +71,12 @@ pub async fn run(plan: &Plan, options: Options, progress: &dyn Progress) -> Resu
     let mut targets = Vec::new();
     for variant in &plan.variants {
         targets.push(match (&variant.plane, &options.named) {
-            (Some(plane), _) => {
-                Target::Local(plane, binaries::fetch(plane, &|text| progress.say(text))?, &variant.scenario)
-            }
+            (Some(plane), _) => Target::Local {
+                plane,
+                binaries: binaries::fetch(plane, &|text| progress.say(text))?,
+                scenario: &variant.scenario,
+                profiles: &options.profiles,
+            },
             (None, named) => {
                 Target::Named(named.as_ref().expect("a plan has no control plane only for a named cluster"))
             }

@@ -7,11 +7,16 @@ use anyhow::{Result, anyhow, bail, ensure};
 use super::{check, print, progress::Display};
 use crate::{
     cluster::named::NamedCluster,
+    collect::profiles::Asked,
     exit::{Exit, bad_input},
+    input::suggest,
     report,
     results::store::Results,
     run::{self, Options, Progress},
-    scenario::plan::Plan,
+    scenario::{
+        controller::{METRICS, PPROF},
+        plan::{Plan, Variant},
+    },
 };
 
 #[derive(clap::Args)]
@@ -30,6 +35,9 @@ pub struct Args {
     /// Let the comparison's verdicts decide the exit code too; repeats until it can decide, unless --repeats is given
     #[arg(long)]
     gate: bool,
+    /// Take profiles of a Go component in the measured phases, as in controller-manager:cpu,heap; repeatable
+    #[arg(long = "profile", value_name = "COMPONENT:KINDS", conflicts_with_all = ["kubeconfig", "context"])]
+    profiles: Vec<Asked>,
     /// Leave the run's objects on the cluster
     #[arg(long, help_heading = "A named cluster")]
     keep: bool,
@@ -70,8 +78,15 @@ async fn execute(args: Args) -> Result<Exit> {
     } else {
         None
     };
-    let options =
-        Options { repeats: args.repeats, seed: args.seed, out: args.out, gate: args.gate, keep: args.keep, named };
+    let options = Options {
+        repeats: args.repeats,
+        seed: args.seed,
+        out: args.out,
+        gate: args.gate,
+        keep: args.keep,
+        profiles: args.profiles,
+        named,
+    };
     let dir = run::run(&plan, options, &display).await?;
     drop(display);
     let report = report::write_all(&Results::open(&dir)?)?;
@@ -79,10 +94,29 @@ async fn execute(args: Args) -> Result<Exit> {
     Ok(report.exit())
 }
 
+fn can_profile(variant: &Variant, component: &str) -> Result<()> {
+    if let Some(controller) = variant.scenario.controllers.get(component) {
+        let has_port = [PPROF, METRICS].iter().any(|port| controller.planned.ports.contains(*port));
+        ensure!(has_port, "--profile {component}: pass it {{{{ port.pprof }}}} as the port to serve profiles on");
+        return Ok(());
+    }
+    let own = variant.plane.iter().flat_map(|plane| plane.components().map(|(name, _)| name));
+    let names: Vec<&str> = own.chain(variant.scenario.controllers.keys().map(String::as_str)).collect();
+    ensure!(
+        names.contains(&component),
+        "--profile {component}: no such component runs; {}",
+        suggest(component, &names)
+    );
+    Ok(())
+}
+
 impl Args {
     fn refuse_misuse(&self, plan: &Plan) -> Result<()> {
         if let Some(out) = self.out.as_ref().filter(|out| out.symlink_metadata().is_ok()) {
             bail!("--out {} already exists, and results are never overwritten; name a new folder", out.display());
+        }
+        for Asked { component, .. } in &self.profiles {
+            plan.variants.iter().try_for_each(|variant| can_profile(variant, component))?;
         }
         if self.gate {
             let families: std::collections::HashSet<_> =

@@ -214,6 +214,7 @@ impl LocalPlane {
             source: binary.source.clone(),
             sha256: Some(binary.sha256.clone()),
             flags,
+            profiled: Vec::new(),
         });
         Ok(())
     }

@@ -23,6 +23,7 @@ pub fn render(page: &Page) -> String {
         verdicts(page),
         upstream.collect(),
         checks(page),
+        breakdowns(page),
         notes("Trials left out", &page.left_out),
         notes("Findings", &page.findings),
         notes("Warnings", &page.warnings),
@@ -114,6 +115,17 @@ fn checks(page: &Page) -> String {
     let mut headings = vec![("outcome", "---"), ("check", "---"), ("measured", "---")];
     headings.extend(cited.then_some(("upstream", "---")));
     table(&headings, rows)
+}
+
+fn breakdowns(page: &Page) -> String {
+    let tables = page.breakdowns().map(|breakdown| {
+        let mut rows = breakdown.brief(page.variants.iter().map(|variant| variant.name.clone())).into_iter();
+        let header = rows.next().unwrap_or_default();
+        let rule = |at| if at < breakdown.headings.len() { "---" } else { "--:" };
+        let headings: Vec<_> = header.iter().enumerate().map(|(at, name)| (name.as_str(), rule(at))).collect();
+        format!("### {}\n\n{}", escaped(&breakdown.title), table(&headings, rows))
+    });
+    tables.collect::<Vec<_>>().join("\n\n")
 }
 
 fn notes(heading: &str, notes: &[Note]) -> String {

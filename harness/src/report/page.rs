@@ -11,7 +11,7 @@ use serde::Serialize;
 
 pub use self::{claims::Claim, verdicts::VerdictRow};
 use self::{notes::Note, table::Table};
-use super::{chart::css_colour, text};
+use super::{breakdown::Breakdown, chart::css_colour, profiles::Profiled, text};
 use crate::{
     analysis::{Analysis, checks::Outcome, figures::Key},
     exit::Exit,
@@ -43,6 +43,9 @@ pub struct Page {
     pub findings: Vec<Note>,
     pub warnings: Vec<Note>,
     pub phases: Vec<(String, Table)>,
+    /// These two come from the trials' own folders, so a comparison of two runs has neither.
+    pub requests: Vec<Breakdown>,
+    pub profiles: Vec<Profiled>,
     pub facts: Vec<(&'static str, String)>,
 }
 
@@ -94,8 +97,16 @@ impl Page {
             findings: notes::findings(run),
             warnings: notes::warnings(run),
             phases: phases(analysis),
+            requests: Vec::new(),
+            profiles: Vec::new(),
             facts: facts(run),
         }
+    }
+
+    /// The breakdowns that a report with little room shows.
+    pub fn breakdowns(&self) -> impl Iterator<Item = &Breakdown> {
+        let functions = self.profiles.iter().map(|profiled| &profiled.functions);
+        self.requests.iter().take(1).chain(functions).filter(|breakdown| !breakdown.rows.is_empty())
     }
 }
 

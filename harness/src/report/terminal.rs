@@ -20,6 +20,7 @@ pub fn render(page: &Page) -> String {
         prose(&page.growth),
         verdicts(page),
         checks(page),
+        breakdowns(page),
         notes("Trials left out", &page.left_out, 40),
         notes("Findings", &page.findings, 5),
         notes("Warnings", &page.warnings, 5),
@@ -87,6 +88,15 @@ fn verdicts(page: &Page) -> String {
 fn checks(page: &Page) -> String {
     let rows = page.claims.iter().map(|it| vec![it.outcome.text.to_owned(), it.rule.clone(), it.measured.join("; ")]);
     if page.claims.is_empty() { String::new() } else { format!("Checks\n{}", columns(rows, 0..0)) }
+}
+
+fn breakdowns(page: &Page) -> String {
+    let tables = page.breakdowns().filter(|_| page.variants.len() <= COLUMNS).map(|breakdown| {
+        let rows =
+            breakdown.brief(page.variants.iter().map(|variant| shorten(&variant.heading, 48 / page.variants.len())));
+        format!("{}\n{}", printable(&breakdown.title), columns(rows, breakdown.headings.len()..usize::MAX))
+    });
+    tables.collect::<Vec<_>>().join("\n\n")
 }
 
 fn notes(heading: &str, notes: &[Note], most_details: usize) -> String {

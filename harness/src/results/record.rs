@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
+use super::profiles::Kind;
 use crate::{
     scenario::claims::{Better, Check, Compare, Plot, Upstream},
     units::{Amount, Unit},
@@ -191,6 +192,9 @@ pub struct Component {
     pub sha256: Option<String>,
     /// Its command line, with no credential in it.
     pub flags: Vec<String>,
+    /// The profiles that were taken of it, which slowed it a little.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub profiled: Vec<Kind>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

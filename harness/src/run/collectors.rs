@@ -17,6 +17,7 @@ use crate::{
     collect::{
         audit::Requests,
         processes::Processes,
+        profiles::Profiler,
         reconciles,
         scrape::{REQUESTS, Scraper, Source},
         standard,
@@ -37,6 +38,7 @@ pub struct Collectors {
     processes: RefCell<Processes>,
     scrapers: Vec<Scraper>,
     requests: Option<Requests>,
+    profiler: Profiler,
     /// For its count of the harness's requests.
     client: Client,
     /// That count, answered and not, when the phase began.
@@ -60,6 +62,7 @@ impl Collectors {
             processes: Processes::new(cluster.processes().iter().map(|process| (process.name(), process.pid())))?
                 .into(),
             series: series.into(),
+            profiler: Profiler::new(cluster.profiled.clone()),
             requests: cluster.local.as_ref().and_then(LocalPlane::audit).map(Requests::new),
             client: cluster.admin.clone(),
             own_requests: Cell::default(),
@@ -79,6 +82,7 @@ impl Collectors {
     /// Scrapes come before the first sample and after the last, so that their cost is not in the phase's CPU.
     pub async fn begin_phase(&self, stage: &Stage) -> Instant {
         join_all(self.scrapers.iter().map(|scraper| scraper.read_first(&self.series))).await;
+        self.profiler.begin_phase(stage).await;
         self.requests.iter().for_each(|requests| requests.begin_phase(stage));
         let start = self.sample(stage);
         self.series.borrow_mut().begin_phase();
@@ -97,7 +101,9 @@ impl Collectors {
         let mut audited = Figures::default();
         let stored = self.requests.iter().try_for_each(|requests| requests.end_phase(&mut audited));
         notes.warnings.extend(stored.err().map(|error| format!("{error:#}")));
-        join_all(self.scrapers.iter().map(|scraper| scraper.read_edge(&self.series, patience))).await;
+        let scrapes = join_all(self.scrapers.iter().map(|scraper| scraper.read_edge(&self.series, patience)));
+        // A profile ends with the phase, and a scrape must not wait for it to be sent.
+        notes.warnings.extend(tokio::join!(self.profiler.end_phase(patience), scrapes).0);
 
         let (series, processes) = (self.series.borrow(), self.processes.borrow());
         let scraped = self.scrapers.iter().map(|scraper| scraper.source.as_str());

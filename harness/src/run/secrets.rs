@@ -46,10 +46,13 @@ fn secret_arguments(args: &[Value]) -> impl Iterator<Item = String> {
 }
 
 /// The components, without the scenario's credentials in their command lines.
-pub fn hidden_in(components: &[record::Component], scenario: &Scenario) -> Result<Vec<record::Component>> {
-    let mut both = json!([components, scenario.params, scenario.controllers]);
-    hide(&mut both);
-    Ok(serde_json::from_value(both[0].take())?)
+pub fn hidden_in(mut components: Vec<record::Component>, scenario: &Scenario) -> Result<Vec<record::Component>> {
+    for component in &mut components {
+        let mut together = json!([component.flags, scenario.params, scenario.controllers]);
+        hide(&mut together);
+        component.flags = serde_json::from_value(together[0].take())?;
+    }
+    Ok(components)
 }
 
 pub fn hidden_from(mut variant: record::Variant) -> record::Variant {

@@ -3,7 +3,6 @@
 use std::{ffi::OsString, path::Path, rc::Rc};
 
 use anyhow::Result;
-use indexmap::IndexMap;
 
 use super::secrets;
 use crate::{
@@ -11,13 +10,11 @@ use crate::{
         client::Client,
         endpoint::{Endpoint, read_kubeconfig},
     },
-    cluster::{
-        binaries::Binaries,
-        local::{LocalPlane, Port},
-        named::NamedCluster,
-        process::Process,
+    cluster::{binaries::Binaries, local::LocalPlane, named::NamedCluster, process::Process},
+    collect::{
+        profiles::{Asked, Subject},
+        scrape::Source,
     },
-    collect::scrape::Source,
     results::record,
     scenario::{
         component::{APISERVER, CONTROLLER_MANAGER, ControlPlane, SCHEDULER},
@@ -26,7 +23,7 @@ use crate::{
 };
 
 pub enum Target<'a> {
-    Local(&'a ControlPlane, Binaries, &'a Scenario),
+    Local { plane: &'a ControlPlane, binaries: Binaries, scenario: &'a Scenario, profiles: &'a [Asked] },
     Named(&'a NamedCluster),
 }
 
@@ -38,8 +35,7 @@ pub struct Cluster {
     pub components: Vec<record::Component>,
     /// The components whose `/metrics` can be read.
     pub metrics: Vec<(String, Source)>,
-    /// The components that may serve `/debug/pprof`.
-    pub pprof: IndexMap<String, Port>,
+    pub profiled: Vec<Subject>,
     /// Absent for a cluster that has other tenants, and outlives the trial.
     pub local: Option<LocalPlane>,
 }
@@ -47,8 +43,9 @@ pub struct Cluster {
 impl Target<'_> {
     pub async fn start(&self, logs: &Path) -> Result<Cluster> {
         match self {
-            Self::Local(plane, binaries, scenario) => {
-                Box::pin(Cluster::local(LocalPlane::start(plane, binaries, logs).await?, scenario, logs)).await
+            Self::Local { plane, binaries, scenario, profiles } => {
+                Box::pin(Cluster::local(LocalPlane::start(plane, binaries, logs).await?, scenario, profiles, logs))
+                    .await
             }
             Self::Named(named) => {
                 let admin = Client::new(named.endpoint.clone(), Rc::default());
@@ -56,7 +53,7 @@ impl Target<'_> {
                     components: vec![named.describe(&admin).await?],
                     kubeconfig: named.kubeconfig()?,
                     metrics: vec![(APISERVER.to_owned(), Source::Api(admin.apart()))],
-                    pprof: IndexMap::new(),
+                    profiled: Vec::new(),
                     load: admin.apart(),
                     admin,
                     local: None,
@@ -67,7 +64,7 @@ impl Target<'_> {
 }
 
 impl Cluster {
-    async fn local(mut plane: LocalPlane, scenario: &Scenario, logs: &Path) -> Result<Self> {
+    async fn local(mut plane: LocalPlane, scenario: &Scenario, profiles: &[Asked], logs: &Path) -> Result<Self> {
         let connect = async |kubeconfig, url: Option<String>, own| {
             let mut config = read_kubeconfig(Some(kubeconfig), None).await?;
             config.proxy_url = None;
@@ -93,9 +90,17 @@ impl Cluster {
             metrics.extend(ports.metrics.map(|port| (name.clone(), Source::Controller(port))));
             pprof.extend(ports.pprof.map(|port| (name.clone(), port)));
         }
-        let (kubeconfig, components) =
-            (plane.load_kubeconfig().into(), secrets::hidden_in(&plane.records(), scenario)?);
-        Ok(Self { admin, load, kubeconfig, components, metrics, pprof, local: Some(plane) })
+        let (mut components, mut profiled) = (secrets::hidden_in(plane.records(), scenario)?, Vec::new());
+        for component in &mut components {
+            for &kind in profiles.iter().filter(|asked| asked.component == component.name).flat_map(|it| &it.kinds) {
+                if !component.profiled.contains(&kind) {
+                    component.profiled.push(kind);
+                    profiled.push(Subject::new(&component.name, kind, pprof.get(&component.name)).await?);
+                }
+            }
+        }
+        let kubeconfig = plane.load_kubeconfig().into();
+        Ok(Self { admin, load, kubeconfig, components, metrics, profiled, local: Some(plane) })
     }
 
     pub fn processes(&self) -> &[Process] {

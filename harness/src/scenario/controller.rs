@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use self::manifests::{Account, Manifests};
+use super::component::KUBERNETES;
 use crate::{
     cluster::binaries::check_executable,
     input::{
@@ -111,6 +112,7 @@ impl Controller {
     /// Checks its keys, reads its files and says what it needs. Returns its line of the plan.
     pub fn plan(&mut self, name: &str, outline: &mut Outline) -> Result<String> {
         let place = outline.place.clone();
+        ensure!(![KUBERNETES, "params"].contains(&name), "`{name}` is a variant key already; choose another name");
         outline.needs.own_cluster.push(format!("its controller `{name}` would act on the whole cluster"));
         self.planned.params.clone_from(&outline.params);
         self.planned.folder = std::path::absolute(outline.folder.join("."))?;

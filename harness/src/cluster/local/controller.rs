@@ -75,6 +75,7 @@ impl LocalPlane {
             source: planned.binary.display().to_string(),
             sha256: Some(sha256),
             flags: invocation.args,
+            profiled: Vec::new(),
         });
         self.await_controller(name, &ports, &audit).await?;
         installer.install(&planned.manifests.once_ready).await.context(name.to_owned())?;

@@ -63,7 +63,9 @@ pub fn warnings(run: &Run) -> Vec<Note> {
     let of_trials = gather(run, |trial| {
         let timeouts =
             trial.phases.iter().filter(|phase| phase.timed_out).map(|it| format!("phase {} timed out", it.name));
-        trial.warnings.iter().cloned().chain(timeouts).map(|warning| lines(&warning)).collect()
+        let profiled = trial.components.iter().filter(|it| !it.profiled.is_empty());
+        let profiled = profiled.map(|it| format!("{} was profiled, which affects its times and memory", it.name));
+        profiled.chain(trial.warnings.iter().cloned()).chain(timeouts).map(|warning| lines(&warning)).collect()
     });
     of_run.chain(of_trials).collect()
 }
