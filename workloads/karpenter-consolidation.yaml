@@ -7,7 +7,8 @@ upstream:
     underused nodes stay.
   differences: >-
     The issue gives no set-up. Here Karpenter runs with its kwok provider, planebench stands in for the kubelets, and
-    the cluster is kept busy by small pods that live for 10 s.
+    the cluster is kept busy by small pods that live for 10 s. The stall depends on how the scale-down falls: it shows
+    when whole nodes are freed, which those pods keep returning to.
 
 params:
   kubernetes: 1.34.3
@@ -15,6 +16,8 @@ params:
   karpenter: null
   karpenter-crds: null
   nodes: 100
+  # Whether the pods that go leave three quarters of the nodes empty, or are taken from all of them.
+  scale-down: { default: whole-nodes, one-of: [whole-nodes, scattered] }
   # Short-lived pods a second.
   churn: 10
   # How long consolidation is watched: a number with s, m or h.
@@ -63,6 +66,23 @@ variants:
   busy: {}
 
 phases:
+  # Four pods fill a node. These come first, so that they have their nodes to themselves.
+  - name: base
+    measure: false
+    workloads:
+      - objects:
+          name: base
+          count: 1
+          template:
+            apiVersion: apps/v1
+            kind: Deployment
+            spec:
+              replicas: "{{ nodes if scale_down == 'whole-nodes' else 0 }}"
+              selector: { matchLabels: { app: base } }
+              template:
+                metadata: { labels: { app: base } }
+                spec: &large-pod
+                  containers: [{ name: pause, image: pause, resources: { requests: { cpu: 900m } } }]
   - name: scale-out
     measure: false
     workloads:
@@ -73,13 +93,9 @@ phases:
             apiVersion: apps/v1
             kind: Deployment
             spec:
-              # Four fill a node.
-              replicas: "{{ nodes * 4 }}"
-              selector: { matchLabels: { app: resident } }
-              template:
-                metadata: { labels: { app: resident } }
-                spec:
-                  containers: [{ name: pause, image: pause, resources: { requests: { cpu: 900m } } }]
+              replicas: "{{ nodes * (3 if scale_down == 'whole-nodes' else 4) }}"
+              selector: { matchLabels: { app: peak } }
+              template: { metadata: { labels: { app: peak } }, spec: *large-pod }
   # Karpenter spares a node for 20 s after it has chosen it for a pod, which would delay its first decision.
   - name: settle
     measure: false
@@ -87,7 +103,7 @@ phases:
       - idle: { duration: 25s }
   - name: consolidate
     workloads:
-      - scale: { of: app, replicas: "{{ nodes }}" }
+      - scale: { of: app, replicas: "{{ 0 if scale_down == 'whole-nodes' else nodes }}" }
       - idle: { duration: "{{ duration }}" }
       - objects:
           name: churn

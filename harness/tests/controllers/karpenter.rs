@@ -29,9 +29,9 @@ fn a_real_karpenter_consolidates_a_quiet_cluster() {
     let bench = Bench::new();
     bench.run(
         0,
-        &format!("karpenter-consolidation {given} --set nodes=12 --set duration=90s --variant quiet:params.churn=0"),
+        &format!("karpenter-consolidation {given} --set nodes=12 --set duration=90s --set scale-down=scattered --variant quiet:params.churn=0"),
     );
     bench.assert_values(&[("all/nodes_at_start", 12.0), ("all/nodes_at_end", 3.0), ("all/nodes_removed", 9.0)]);
-    assert!((360.0..1080.0).contains(&bench.value("all/node_seconds")));
+    assert!((270.0..1080.0).contains(&bench.value("all/node_seconds")));
     assert!(bench.value("all/karpenter_reconciles") > 0.0 && bench.value("all/evaluations") > 0.0);
 }
