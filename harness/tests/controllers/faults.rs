@@ -41,7 +41,6 @@ fn mistakes_are_refused_before_anything_starts() {
 fn each_way_of_failing_is_named() {
     let bench = example(&[APISERVER_ONLY]);
     script(&bench, "exits", "echo \"no licence for $(env | grep -c OUTER_SECRET)\"; exit 7");
-    script(&bench, "hangs", "echo still warming up; exec sleep 600");
     // It dies as soon as the first phase has stored a sample.
     script(
         &bench,
@@ -50,17 +49,15 @@ fn each_way_of_failing_is_named() {
     );
     let manifests = fs::read_to_string(bench.path("manifests.yaml")).unwrap();
     bench.write("few.yaml", manifests.replace("[list, watch, create, patch]", "[list, watch]"));
-    let variants = "--variant exits:op=exits --variant hangs:op=hangs --variant crashes:op=crashes \
+    let variants = "--variant exits:op=exits --variant crashes:op=crashes \
                     --variant denied:op.manifests=few.yaml";
     let mut command = bench.command(&format!("run s.yaml --set rate=5 --out out {variants}"));
-    let printed = expect_exit(3, command.env("PLANEBENCH_START_TIMEOUT", "15").env("OUTER_SECRET", "x"));
+    let printed = expect_exit(3, command.env("OUTER_SECRET", "x"));
     assert_mentions(
         &printed,
         &[
             "op exited (exit status: 7)",
             "no licence for 0",
-            "op was not ready after 15 s: nothing listens on its metrics port",
-            "still warming up",
             "op exited (exit status: 9)",
             "out of memory",
             "op lacks a permission: system:serviceaccount:widget-system:widget-operator may not patch configmaps in",
@@ -68,4 +65,17 @@ fn each_way_of_failing_is_named() {
     );
     assert!(bench.results().run.trials.iter().all(|trial| trial.status == Status::Failed && !trial.counts()));
     assert!(bench.row("crashes/load/duration").is_some(), "what was measured before the crash is kept");
+}
+
+#[test]
+fn one_that_never_becomes_ready_is_given_up_on() {
+    let bench = example(&[APISERVER_ONLY]);
+    script(&bench, "hangs", "echo still warming up; exec sleep 600");
+    let mut command = bench.command("run s.yaml --out out --variant hangs:op=hangs");
+    // The apiserver has the same time.
+    let printed = expect_exit(3, command.env("PLANEBENCH_START_TIMEOUT", "30"));
+    assert_mentions(
+        &printed,
+        &["op was not ready after 30 s: nothing listens on its metrics port", "still warming up"],
+    );
 }
