@@ -1,7 +1,7 @@
 //! A small operator to try planebench on: it gives each Widget a ConfigMap, and then marks the Widget Ready.
 //!
-//! With `WASTEFUL=true` it makes a common mistake. To learn whether a Widget has its ConfigMap, it lists all the
-//! ConfigMaps of the namespace from the apiserver, where it could have looked in its cache.
+//! With `WASTEFUL=true` it makes a common mistake. To learn whether a Widget has its ConfigMap, it lists every
+//! ConfigMap of the namespace from the apiserver, where it could have looked in its cache.
 
 #![allow(clippy::print_stderr)]
 

@@ -61,7 +61,9 @@ fn the_operators_waste_is_found_and_explained() {
     let reports =
         || ["report.html", "summary.md"].map(|name| fs::read_to_string(bench.path("out").join(name)).unwrap());
     let before = reports();
-    before.iter().for_each(|report| assert_mentions(report, &["Requests in the measured phases", "configmaps"]));
+    for report in &before {
+        assert_mentions(report, &["Requests in the measured phases", "configmaps"]);
+    }
     expect_exit(0, &mut bench.command("report out"));
     assert_eq!(reports(), before);
 }

@@ -109,7 +109,9 @@ impl Subject<'_> {
                 Err(error) => self.warnings.push(format!("A profile is left out: {error:#}")),
             }
         }
-        sum.values_mut().for_each(|amount| *amount /= f64::from(trials));
+        for amount in sum.values_mut() {
+            *amount /= f64::from(trials);
+        }
         (trials > 0).then_some(sum)
     }
 

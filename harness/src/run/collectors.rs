@@ -101,9 +101,9 @@ impl Collectors {
         let mut audited = Figures::default();
         let stored = self.requests.iter().try_for_each(|requests| requests.end_phase(&mut audited));
         notes.warnings.extend(stored.err().map(|error| format!("{error:#}")));
-        let scrapes = join_all(self.scrapers.iter().map(|scraper| scraper.read_edge(&self.series, patience)));
+        let last_reads = join_all(self.scrapers.iter().map(|scraper| scraper.read_edge(&self.series, patience)));
         // A profile ends with the phase, and a scrape must not wait for it to be sent.
-        notes.warnings.extend(tokio::join!(self.profiler.end_phase(patience), scrapes).0);
+        notes.warnings.extend(tokio::join!(self.profiler.end_phase(patience), last_reads).0);
 
         let (series, processes) = (self.series.borrow(), self.processes.borrow());
         let scraped = self.scrapers.iter().map(|scraper| scraper.source.as_str());

@@ -90,17 +90,17 @@ impl Cluster {
             metrics.extend(ports.metrics.map(|port| (name.clone(), Source::Controller(port))));
             pprof.extend(ports.pprof.map(|port| (name.clone(), port)));
         }
-        let (mut components, mut profiled) = (secrets::hidden_in(plane.records(), scenario)?, Vec::new());
+        let (mut components, mut subjects) = (secrets::hidden_in(plane.records(), scenario)?, Vec::new());
         for component in &mut components {
             for &kind in profiles.iter().filter(|asked| asked.component == component.name).flat_map(|it| &it.kinds) {
                 if !component.profiled.contains(&kind) {
                     component.profiled.push(kind);
-                    profiled.push(Subject::new(&component.name, kind, pprof.get(&component.name)).await?);
+                    subjects.push(Subject::new(&component.name, kind, pprof.get(&component.name)).await?);
                 }
             }
         }
         let kubeconfig = plane.load_kubeconfig().into();
-        Ok(Self { admin, load, kubeconfig, components, metrics, profiled, local: Some(plane) })
+        Ok(Self { admin, load, kubeconfig, components, metrics, profiled: subjects, local: Some(plane) })
     }
 
     pub fn processes(&self) -> &[Process] {

@@ -111,9 +111,9 @@ impl Plan {
 /// under that key: parameters describe the work, and runs whose work differs cannot be compared.
 fn build_params(file: &File, params: &Params) -> IndexMap<String, String> {
     let key_of = |name: &String| {
-        let (mut traced, tracer) = (params.clone(), format!("planebench-traces-{name}"));
-        traced.set(name, &tracer).ok()?;
-        let (controllers, tracer) = (file.resolve(&traced.variables()).ok()?.controllers, tracer.into());
+        let (mut marked, tracer) = (params.clone(), format!("planebench-traces-{name}"));
+        marked.set(name, &tracer).ok()?;
+        let (controllers, tracer) = (file.resolve(&marked.variables()).ok()?.controllers, tracer.into());
         controllers.iter().find_map(|(owner, controller)| Some(format!("{owner}{}", controller.key_for(&tracer)?)))
     };
     params.values().keys().filter_map(|name| Some((name.clone(), key_of(name)?))).collect()
@@ -209,10 +209,10 @@ fn control_plane(file: &File, scenario: &Scenario, needs: &Needs, variant: &[Set
     plane.scheduler.take_if(|_| !switch(SCHEDULER).unwrap_or(needs.simulated_nodes));
 
     let mut cluster = scenario.cluster.clone();
-    let (place, has_controllers) = (file.place.at("cluster").at(AUDIT), !scenario.controllers.is_empty());
-    plane.audit = cluster.shift_remove(AUDIT).map_or(Ok(has_controllers), |value| place.read(&value))?;
+    let (key, has_controllers) = (file.place.at("cluster").at(AUDIT), !scenario.controllers.is_empty());
+    plane.audit = cluster.shift_remove(AUDIT).map_or(Ok(has_controllers), |value| key.read(&value))?;
     if has_controllers && !plane.audit {
-        return Err(place.error("a controller's requests and permissions are read from the audit log; remove this key"));
+        return Err(key.error("a controller's requests and permissions are read from the audit log; remove this key"));
     }
     cluster.retain(|name, value| !(value.is_boolean() && [CONTROLLER_MANAGER, SCHEDULER].contains(&name.as_str())));
     for settings in [&variant::settings(&cluster, &file.place.at("cluster")), variant] {

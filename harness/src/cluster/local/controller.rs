@@ -56,7 +56,9 @@ impl LocalPlane {
         let mut objects = planned.manifests.before_start.clone();
         if let Some(&port) = ports.get(WEBHOOK) {
             let authority = BASE64_STANDARD.encode(&home.authority);
-            objects.iter_mut().for_each(|object| redirect_webhooks(object, &url(port), &authority));
+            for object in &mut objects {
+                redirect_webhooks(object, &url(port), &authority);
+            }
         }
         installer.install(&objects).await.context(name.to_owned())?;
         let (server, token) = (url(self.ports[APISERVER]), installer.token().await.context(name.to_owned())?);
