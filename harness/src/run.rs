@@ -108,7 +108,7 @@ pub async fn run(plan: &Plan, options: Options, progress: &dyn Progress) -> Resu
             };
             match trial.run().await? {
                 _ if signals.first.is_cancelled() => status = Status::Interrupted,
-                Status::Finished => continue,
+                Status::Finished if recorder.read(|run, _| run.status) == Status::Running => continue,
                 _ => status = Status::Failed,
             }
             // The other variants of a failed round still run, unless they share the cluster that it failed on.

@@ -7,9 +7,14 @@ pub mod node;
 mod pod;
 mod volume;
 
-use std::{cell::RefCell, rc::Rc, time::Duration};
+use std::{
+    cell::{Cell, RefCell},
+    rc::Rc,
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
+use bytes::Bytes;
 use futures_util::stream;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -19,6 +24,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     api::{
+        call::Call,
         client::Client,
         created::{Created, Owner},
         failure::Failure,
@@ -99,9 +105,15 @@ pub struct Simulator {
     own_cluster: bool,
     lanes: Vec<(Duration, mpsc::UnboundedSender<Turn<Chore>>)>,
     tally: RefCell<Tally>,
+    requests: Cell<u64>,
     nodes: RefCell<node::Nodes>,
     pods: RefCell<pod::Pods>,
     volumes: RefCell<volume::Volumes>,
+}
+
+/// The node authorizer learns of a binding a moment after the watch shows it, so a refusal may pass too.
+fn is_worth_retrying(failure: &Failure) -> bool {
+    failure.is_passing() || failure.class == "forbidden"
 }
 
 /// The StorageClass that a trial's claims use.
@@ -152,6 +164,7 @@ impl Simulator {
             own_cluster,
             lanes,
             tally: RefCell::default(),
+            requests: Cell::default(),
             nodes: RefCell::default(),
             pods: RefCell::default(),
             volumes: RefCell::default(),
@@ -206,15 +219,21 @@ impl Simulator {
         };
         match outcome {
             Err(failure) if failure.is_gone() => Ok(()),
-            Err(failure) => {
-                // The node authorizer learns of a binding a moment after the watch shows it.
-                if failure.is_passing() || failure.class == "forbidden" {
-                    self.queue(Lane::Retry, chore);
-                }
+            Err(failure) if is_worth_retrying(&failure) => {
+                self.queue(
+                    Lane::Retry,
+                    if let Chore::Node(chore) = chore { Chore::Node(chore.again()) } else { chore },
+                );
                 Err(failure)
             }
-            Ok(()) => Ok(()),
+            outcome => outcome,
         }
+    }
+
+    /// Not every chore ends in a request, so they are counted here.
+    async fn send(&self, client: &Client, call: Call) -> Result<Bytes, Failure> {
+        self.requests.update(|requests| requests + 1);
+        client.fetch(call).await
     }
 
     pub fn sample(&self, series: &mut Series, now: Instant) {
@@ -229,7 +248,7 @@ impl Simulator {
     /// Reports how well it kept up since the last call.
     pub fn close_phase(&self, figures: &mut Figures, notes: &mut Notes) {
         let tally = self.tally.take();
-        figures.add("simulator_requests", Figure::count(tally.accounted()));
+        figures.add("simulator_requests", Figure::count(self.requests.take()));
         figures.add_latencies("simulator_lag", &tally.lag, false);
         figures.add_latencies("simulator_latency", &tally.latency, false);
         notes.warnings.extend(tally.report_failures(SIMULATOR, figures));

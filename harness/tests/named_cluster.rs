@@ -86,6 +86,35 @@ fn the_users_own_context_is_used_only_when_named_and_keep_keeps() {
     assert_eq!(bench.path("results").read_dir().unwrap().count(), 2);
 }
 
+#[test]
+fn a_crd_with_another_tenants_object_is_kept_and_the_run_says_so() {
+    let (cluster, bench) = (Cluster::up("--without scheduler"), Bench::new());
+    let scenario = "
+name: shared-kind
+phases:
+  - name: define
+    workloads:
+      - objects:
+          name: crd
+          count: 1
+          template:
+            apiVersion: apiextensions.k8s.io/v1
+            kind: CustomResourceDefinition
+            metadata: { name: notes.example.com }
+            spec:
+              group: example.com
+              scope: Cluster
+              names: { kind: Note, plural: notes }
+              versions: [{ name: v1, served: true, storage: true, schema: { openAPIV3Schema: { type: object } } }]
+  - { name: use, workloads: [command: { run: [KUBECTL, --cache-dir=cache, create, --raw=/apis/example.com/v1/notes, -f, note.json] }] }
+";
+    bench.write("s.yaml", scenario.replace("KUBECTL", kubectl_binary().to_str().unwrap()));
+    bench.write("note.json", r#"{"apiVersion": "example.com/v1", "kind": "Note", "metadata": {"name": "theirs"}}"#);
+    assert_mentions(&bench.run(3, &format!("s.yaml {}", cluster.flags())), &["the CRD notes.example.com is kept"]);
+    assert_eq!(cluster.kubectl("get notes -o name"), "note.example.com/theirs\n");
+    assert!(bench.results().run.trials[0].counts());
+}
+
 /// While the harness is cut off, three maps become ready, and the fourth is replaced by a ready one of the same name.
 fn cut_off(cluster: &Cluster, wait: Duration) -> String {
     let (bench, config) = (Bench::new(), fs::read_to_string(&cluster.kubeconfig).unwrap());

@@ -155,6 +155,12 @@ impl Trial<'_> {
         });
         let errors: Vec<_> = removed.await.unwrap_or_else(|| vec![anyhow!("it was interrupted")]);
         let warning = |error| format!("clean-up is incomplete: {error:#}; what is left has the label {selector}");
-        self.recorder.update_run(|run| run.warnings.extend(errors.iter().map(warning)))
+        self.recorder.update_run(|run| {
+            run.warnings.extend(errors.iter().map(warning));
+            // The trial's figures stand, but a script must not take a leak for a success.
+            if !errors.is_empty() {
+                run.status = Status::Failed;
+            }
+        })
     }
 }

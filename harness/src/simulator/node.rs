@@ -6,7 +6,7 @@ use http::StatusCode;
 use indexmap::IndexSet;
 use serde_json::{Value, json};
 
-use super::{Lane, Simulator, pod};
+use super::{Lane, Simulator, is_worth_retrying, pod};
 use crate::api::{
     call::{Call, Identity, STRATEGIC_PATCH},
     created::Owner,
@@ -39,6 +39,7 @@ pub(super) struct Node {
     shown_ready: Cell<bool>,
     gone: Cell<bool>,
     lease_version: Cell<Option<u64>>,
+    renewing: Cell<bool>,
     beats: Cell<u32>,
 }
 
@@ -49,13 +50,16 @@ impl Node {
 }
 
 pub(super) enum Chore {
-    Report {
-        node: Rc<Node>,
-        transition: bool,
-    },
+    Report { node: Rc<Node>, transition: bool },
     Heartbeat(Rc<Node>),
-    /// The lease alone, so that trying it again does not start a second round of heartbeats.
     Lease(Rc<Node>),
+}
+
+impl Chore {
+    /// A heartbeat that is tried again must not start a second round of them.
+    pub fn again(self) -> Self {
+        if let Self::Heartbeat(node) = self { Self::Lease(node) } else { self }
+    }
 }
 
 #[derive(Default)]
@@ -151,6 +155,7 @@ impl Simulator {
             shown_ready: ready.into(),
             gone: false.into(),
             lease_version: None.into(),
+            renewing: false.into(),
             beats: 0.into(),
         });
         self.nodes.borrow_mut().by_name.insert(node.name.clone(), node.clone());
@@ -195,11 +200,14 @@ impl Simulator {
         match chore {
             _ if node.health.get() == Health::Silent => Ok(()),
             Chore::Report { transition, .. } => self.report(node, *transition).await,
-            Chore::Lease(_) => self.renew(node).await,
-            Chore::Heartbeat(_) => self.renew(node).await.or_else(|_| {
-                self.queue_node(Lane::Retry, Chore::Lease(node.clone()));
-                Ok(())
-            }),
+            // Like a kubelet, it has one renewal under way at most, so that a slow apiserver gets no more load.
+            Chore::Heartbeat(_) if node.renewing.get() => Ok(()),
+            Chore::Heartbeat(_) | Chore::Lease(_) => {
+                node.renewing.set(true);
+                let renewed = self.renew(node).await;
+                node.renewing.set(renewed.as_ref().is_err_and(is_worth_retrying));
+                renewed
+            }
         }
     }
 
@@ -221,7 +229,7 @@ impl Simulator {
         let conditions: Vec<_> = pressures.into_iter().chain([condition("Ready", status, reason)]).collect();
         let patch = json!({ "metadata": { "uid": node.uid }, "status": { "conditions": conditions } });
         let call = Resource::nodes().patch("", &node.name, STRATEGIC_PATCH, patch.to_string()).subresource("status");
-        self.heartbeats.send(node.sign(call)).await?.discard().await.map(drop)
+        self.send(&self.heartbeats, node.sign(call)).await.map(drop)
     }
 
     async fn renew(&self, node: &Rc<Node>) -> Result<(), Failure> {
@@ -244,9 +252,9 @@ impl Simulator {
             Some(_) => leases.replace(LEASE_NAMESPACE, &node.name, lease.to_string()),
             None => leases.create(LEASE_NAMESPACE, lease.to_string()),
         };
-        let (answer, renewed) = match self.heartbeats.fetch(node.sign(call)).await {
+        let (answer, renewed) = match self.send(&self.heartbeats, node.sign(call)).await {
             Err(failure) if failure.is(StatusCode::CONFLICT) => {
-                (self.heartbeats.fetch(node.sign(leases.get(LEASE_NAMESPACE, &node.name))).await?, false)
+                (self.send(&self.heartbeats, node.sign(leases.get(LEASE_NAMESPACE, &node.name))).await?, false)
             }
             answer => (answer?, true),
         };

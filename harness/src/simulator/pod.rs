@@ -106,7 +106,7 @@ impl Simulator {
             Resource::pods().patch(namespace, name, STRATEGIC_PATCH, patch.to_string()).subresource("status")
         };
         // Kubelets read protobuf, which is also the least work for both sides.
-        self.client.send(node.sign(call.accept(PROTOBUF))).await?.discard().await.map(drop)
+        self.send(&self.client, node.sign(call.accept(PROTOBUF))).await.map(drop)
     }
 }
 

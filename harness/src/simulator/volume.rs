@@ -97,11 +97,11 @@ impl Simulator {
         let volumes = volumes();
         match chore {
             Chore::Make { name, body } => {
-                let answer = self.client.fetch(self.created.intend(&volumes, "", name, body.clone())?).await?;
+                let answer = self.send(&self.client, self.created.intend(&volumes, "", name, body.clone())?).await?;
                 self.created.confirm(&volumes, &Object::parse(&answer)?);
             }
             Chore::Remove { name, uid } => {
-                drop(self.client.fetch(volumes.delete("", name, uid, Deletion::default())).await?);
+                drop(self.send(&self.client, volumes.delete("", name, uid, Deletion::default())).await?);
             }
         }
         Ok(())

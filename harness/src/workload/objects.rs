@@ -79,7 +79,7 @@ impl Generator for Objects {
         if let Some(other) = &self.lifetime_from {
             ensure!(self.lifetime.is_some(), "`lifetime-from` needs a `lifetime`");
             let other = outline.set(other)?;
-            let in_step = other.phase == outline.phase && other.count == total;
+            let in_step = other.phase == outline.phase && total.is_some() && other.count == total;
             ensure!(in_step, "`lifetime-from` needs a workload listed earlier in this phase, with as many objects");
         }
         let real = if self.real { ", on real nodes and volumes" } else { "" };
