@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Lane, Simulator};
+use super::{Lane, Simulator, is_worth_retrying};
 use crate::api::{
     call::{PROTOBUF, STRATEGIC_PATCH},
     failure::Failure,
@@ -106,7 +106,14 @@ impl Simulator {
             Resource::pods().patch(namespace, name, STRATEGIC_PATCH, patch.to_string()).subresource("status")
         };
         // Kubelets read protobuf, which is also the least work for both sides.
-        self.send(&self.client, node.sign(call.accept(PROTOBUF))).await.map(drop)
+        let outcome = self.send(&self.client, node.sign(call.accept(PROTOBUF))).await.map(drop);
+        // The event that shows it Ready may be lost in a new list, and it must start again if it is found unready.
+        let under_way = &mut self.pods.borrow_mut().0;
+        let is_over = !outcome.as_ref().is_err_and(is_worth_retrying);
+        if is_over && *step == Step::Start && under_way.get(uid.as_str()) == Some(step) {
+            under_way.remove(uid.as_str());
+        }
+        outcome
     }
 }
 
