@@ -7,7 +7,7 @@ upstream:
     all the pods, so claims are released more slowly than they are deleted.
   differences: >-
     The issue watched a production cluster for 5 hours. Here kubelets and volumes are simulated, and the
-    controller-manager may send 100 requests a second so that the volume binder keeps up.
+    controller-manager may send 100 requests a second, where its default of 20 would be the limit.
 
 params:
   kubernetes: 1.32.3
@@ -75,6 +75,7 @@ phases:
               resources: { requests: { storage: 1Gi } }
 
 metrics:
+  release_p99: { title: time to release a claim at p99, of: claim_gone_p99 }
   backlog: { title: terminating claims at the peak, of: claim_terminating_peak }
   pod_lists_per_claim:
     title: pod LISTs per claim
@@ -85,7 +86,7 @@ metrics:
     per: claim_gone
 
 compare:
-  metrics: [backlog, claim_gone_p99, pod_lists_per_claim]
+  metrics: [backlog, release_p99, pod_lists_per_claim]
 
 checks:
   - { metric: claim_unfinished, max: 0, says: "Every claim is bound, and later released." }
