@@ -1,6 +1,6 @@
 name: most-nodes
 description: Adds simulated nodes in steps and holds each for longer than a Lease lasts, to find what gives way first.
-params: { first: 8000, step: 4000, last: 20000, hold: 45s }
+params: { first: 10000, step: 5000, last: 25000, hold: 45s }
 cluster:
   controller-manager: { flags: { kube-api-qps: 2000, kube-api-burst: 2000 } }
 guards: { expected: true }
