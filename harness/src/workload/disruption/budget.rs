@@ -46,12 +46,29 @@ impl Budget {
         self.selector.as_ref().is_some_and(|selector| selector.matches(labels))
     }
 
-    /// How its status lags, if it does.
-    pub fn staleness(&self) -> Option<String> {
+    /// How its status lags, if it does. `shared` of its healthy pods are under another budget too.
+    ///
+    /// A change to such a pod makes the disruption controller recount just one of its budgets, so the others may
+    /// never count it. That decides no eviction of that pod, which is refused for the overlap.
+    pub fn staleness(&self, shared: i64) -> Option<String> {
         let Status { observed_generation, current_healthy, .. } = self.status;
         if observed_generation < self.generation {
             return Some("has not been observed".to_owned());
         }
-        (current_healthy < self.healthy).then(|| format!("counts {current_healthy} of {} healthy pods", self.healthy))
+        (current_healthy < self.healthy - shared)
+            .then(|| format!("counts {current_healthy} of {} healthy pods", self.healthy))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_pods_under_no_other_budget_must_be_counted() {
+        let status = Status { observed_generation: 1, current_healthy: 2, desired_healthy: 0 };
+        let budget = Budget { selector: None, needs: 0, healthy: 5, seen: Instant::now(), generation: 1, status };
+        assert_eq!(budget.staleness(3), None);
+        assert_eq!(budget.staleness(2).as_deref(), Some("counts 2 of 5 healthy pods"));
     }
 }

@@ -163,8 +163,17 @@ impl Roster {
 
     pub(super) fn stale_budgets(&self) -> Vec<String> {
         let inner = self.inner.borrow();
-        let budgets = inner.budgets.values().flatten();
-        budgets.filter_map(|(name, budget)| Some(format!("the budget {name} {}", budget.staleness()?))).collect()
+        let mut shared: HashMap<_, i64> = HashMap::new();
+        for pod in inner.pods.values().filter(|pod| pod.state == State::Healthy && pod.budgets.len() > 1) {
+            pod.budgets.iter().for_each(|name| *shared.entry((&pod.namespace, name)).or_default() += 1);
+        }
+        let budgets =
+            inner.budgets.iter().flat_map(|(namespace, budgets)| budgets.iter().map(move |it| (namespace, it)));
+        let stale = budgets.filter_map(|(namespace, (name, budget))| {
+            let shared = shared.get(&(namespace, name)).copied().unwrap_or_default();
+            Some(format!("the budget {name} {}", budget.staleness(shared)?))
+        });
+        stale.collect()
     }
 
     /// The names of a pod's budgets.
