@@ -116,7 +116,9 @@ phases:
       - delete: { of: app, policy: Foreground }
       - delete: { of: map, rate: 200 }
 metrics:
-  # The harness's own requests are taken out, so none are left.
-  others_on_maps: { source: apiserver, series: apiserver_request_total, labels: { resource: configmaps }, reduce: increase }
+  # The harness's own requests are taken out, so none are left. Watches are set apart: the apiserver counts one when it
+  # notices that it has closed, which for those that end with a phase can be in the next.
+  map_watches: { source: apiserver, series: apiserver_request_total, labels: { resource: configmaps, verb: WATCH }, reduce: increase }
+  others_on_maps: { source: apiserver, series: apiserver_request_total, labels: { resource: configmaps }, reduce: increase, minus: map_watches }
   node_writes: { source: apiserver, series: apiserver_flowcontrol_dispatched_requests_total, labels: { flow_schema: system-nodes }, reduce: increase }
   ordinary: { source: apiserver, series: apiserver_flowcontrol_dispatched_requests_total, labels: { flow_schema: global-default }, reduce: increase }
