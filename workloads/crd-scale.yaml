@@ -13,7 +13,7 @@ upstream:
 params:
   kubernetes: 1.34.3
   crds: jet-aws # a fixture, a profile, or a file or folder of CRDs
-  count: 400 # sizes a fixture; files are installed whole
+  count: 250 # sizes a fixture; files are installed whole
   rate: 0 # per second; 0 is as fast as 8 in flight allow
   batch: 0
   pause: 0s

@@ -10,6 +10,8 @@ upstream:
     the cluster is kept busy by small pods that live for 10 s. The stall depends on how the scale-down falls: it shows
     when whole nodes are freed, which those pods keep returning to.
 
+local-only: Karpenter acts on a whole cluster, and deletes nodes that it finds underused
+
 params:
   kubernetes: 1.34.3
   # A build of Karpenter's `./kwok` package, and a folder of its CRDs. See docs/karpenter.md.
@@ -20,6 +22,9 @@ params:
   scale-down: { default: whole-nodes, one-of: [whole-nodes, scattered] }
   # Short-lived pods a second.
   churn: 10
+  # Whether each second's come together, as a Job's do, or one by one.
+  arrivals: { default: bursts, one-of: [bursts, even] }
+
   # How long consolidation is watched: a number with s, m or h.
   duration: 240s
 
@@ -108,6 +113,8 @@ phases:
       - objects:
           name: churn
           rate: "{{ churn }}"
+          arrivals: "{{ {'bursts': {'size': [churn | int, 1] | max}} if churn > 0 and arrivals == 'bursts' else 'even' }}"
+
           # They stop coming one lifetime early, so that the phase is as long as in a quiet cluster.
           count: "{{ (churn * ([(duration[:-1] | float) * {'s': 1, 'm': 60, 'h': 3600}[duration[-1]] - 10, 0] | max)) | int }}"
           lifetime: 10s

@@ -1,5 +1,5 @@
 name: node-scale
-description: Simulated nodes join, fill with pods and leave.
+description: Nodes join, fill with pods and leave.
 
 params:
   kubernetes: 1.34.3
@@ -9,6 +9,9 @@ params:
   node_rate: 50 # nodes a second
   hold: 5s # with the nodes full
   qps: 500 # of the scheduler and the controller-manager, whose defaults of 50 and 20 would be the limit
+  real: false # whether the nodes are machines of a cloud's pool, which cost money
+  image: "" # of the pods; real nodes get pods only if this names an image that runs until it is stopped
+
 
 cluster:
   kubernetes: "{{ kubernetes }}"
@@ -17,7 +20,12 @@ cluster:
   scheduler: *unthrottled
 
 phases:
+  - name: grow
+    when: "{{ real }}"
+    workloads:
+      - node-pool: { name: node, add: "{{ nodes }}" }
   - name: join
+    when: "{{ not real }}"
     workloads:
       - objects:
           name: node
@@ -31,8 +39,9 @@ phases:
     workloads:
       - objects:
           name: pod
-          count: "{{ pods }}"
+          count: "{{ 0 if real and not image else pods }}"
           rate: "{{ rate }}"
+          real: "{{ real }}"
           template:
             apiVersion: v1
             kind: Pod
@@ -40,7 +49,7 @@ phases:
               securityContext: { runAsNonRoot: true, seccompProfile: { type: RuntimeDefault } }
               containers:
                 - name: pause
-                  image: pause
+                  image: "{{ image or 'pause' }}"
                   securityContext: { allowPrivilegeEscalation: false, capabilities: { drop: [ALL] } }
   - name: hold
     workloads:
@@ -48,7 +57,12 @@ phases:
   - name: empty
     workloads:
       - delete: { of: pod, rate: "{{ rate * 2 }}" }
+  - name: shrink
+    when: "{{ real }}"
+    workloads:
+      - node-pool: { name: node, add: "{{ -nodes }}" }
   - name: leave
+    when: "{{ not real }}"
     workloads:
       - delete: { of: node, rate: "{{ node_rate }}" }
 
@@ -60,7 +74,7 @@ metrics:
     series: rss_bytes
     reduce: growth
     per: node_created
-    phase: join
+    phase: "{{ 'grow' if real else 'join' }}"
   apiserver_rss_per_pod:
     title: apiserver memory per pod
     source: apiserver

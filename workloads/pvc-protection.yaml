@@ -96,6 +96,8 @@ checks:
     upstream: 1 LIST for each batch
   - metric: idle_cores
     max: 0.25
+    local-only: true
+
     says: The controller-manager is quiet at rest.
     upstream: the first fix spun a whole core
 

@@ -5,6 +5,12 @@ on:
 permissions: { contents: read }
 concurrency: nightly
 jobs:
+  advisories:
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v4
+      - run: cargo install --locked cargo-deny && ci/dependencies advisories
   built-ins:
     runs-on: ubuntu-latest
     timeout-minutes: 120

@@ -4,12 +4,21 @@
 //! twice the CPU, so requests go over h2 directly.
 
 pub mod call;
-pub mod cleanup;
+
 pub mod client;
 pub mod created;
+mod credentials;
+mod dial;
 pub mod endpoint;
 pub mod failure;
+pub mod gentle;
 pub mod hub;
+pub mod lease;
 pub mod object;
+pub mod pods;
+pub mod port;
 pub mod resource;
+pub mod rights;
+pub mod sweep;
 pub mod watch;
+pub mod web;

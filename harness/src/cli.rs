@@ -4,13 +4,19 @@
 
 mod catalog;
 mod check;
+mod cleanup;
 mod cluster;
 mod compare;
+mod consent;
 mod crd_profile;
 mod history;
+mod manual;
+mod place;
 mod progress;
 mod report;
 mod run;
+mod what;
+mod worker;
 
 use clap::Parser;
 
@@ -27,9 +33,9 @@ enum Command {
     /// Print the JSON Schema of scenario files, for editors
     Schema,
     /// Validate a scenario and print its plan and downloads; touches no cluster
-    Check(check::Args),
+    Check(Box<check::Args>),
     /// Run a scenario
-    Run(run::Args),
+    Run(Box<run::Args>),
     /// Rebuild every report from stored results
     Report(report::Args),
     /// Compare two result folders, and gate on the verdicts
@@ -40,6 +46,15 @@ enum Command {
     CrdProfile(crd_profile::Args),
     /// Start or stop a local control plane to use by hand
     Cluster(cluster::Args),
+    /// Remove what dead runs left: objects on a named cluster, and clusters that were made for them
+    Cleanup(Box<cleanup::Args>),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Print the man page
+    Man,
+    /// Send one share of the load; a worker's pod runs this
+    #[command(hide = true)]
+    Worker(worker::Args),
 }
 
 pub fn main() -> Exit {
@@ -50,18 +65,38 @@ pub fn main() -> Exit {
         Command::List => catalog::list(),
         Command::Show { name } => catalog::show(&name),
         Command::Schema => print(&crate::scenario::schema::json()),
-        Command::Check(args) => check::run(&args),
-        Command::Run(args) => run::run(args),
+        Command::Check(args) => on_one_thread(check::run(*args)),
+        Command::Run(args) => on_one_thread(run::run(*args)),
         Command::Report(args) => report::run(&args),
         Command::Compare(args) => compare::run(&args),
         Command::History(args) => history::run(&args),
         Command::CrdProfile(args) => crd_profile::run(&args),
         Command::Cluster(args) => cluster::run(&args),
+        Command::Cleanup(args) => on_one_thread(cleanup::run(*args)),
+        Command::Completions { shell } => manual::completions(shell),
+        Command::Man => manual::man_page(),
+        Command::Worker(args) => on_one_thread(worker::run(args)),
     };
     outcome.unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+        warn(&format!("error: {error:#}"));
         Exit::from(&error)
     })
+}
+
+/// One thread costs a third less CPU for each request than a pool does.
+fn on_one_thread<T: 'static>(work: impl Future<Output = anyhow::Result<T>> + 'static) -> anyhow::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build_local(tokio::runtime::LocalOptions::default())?;
+    // Waking a task costs nothing, while waking the future given to `block_on` costs a system call.
+    let outcome = runtime.block_on(runtime.spawn_local(work))?;
+    runtime.shutdown_background();
+    outcome
+}
+
+/// A line on standard error. A closed pipe or terminal must not end a run before its clean-up.
+fn warn(text: &str) {
+    let _ = std::io::Write::write_all(&mut std::io::stderr(), format!("{text}\n").as_bytes());
 }
 
 /// Prints a command's whole output. A reader that has seen enough, such as `head`, is no error.

@@ -1,7 +1,11 @@
-//! Control planes to measure: their binaries, processes and credentials.
+//! Control planes to measure: where they come from, and the programs that run beside them.
 
 pub mod binaries;
+pub mod controller;
 pub mod detached;
+pub mod family;
 pub mod local;
 pub mod named;
+pub mod private_dir;
 pub mod process;
+pub mod provider;

@@ -1,29 +1,36 @@
 //! A scenario's trials, in order. This is the only part that knows all the others.
 
+mod attached;
 mod collectors;
+mod hosting;
+pub mod leftovers;
 mod phase;
+pub mod preflight;
 mod recorder;
 mod secrets;
+mod signals;
 mod target;
 mod trial;
 
-use std::{num::NonZeroU32, path::PathBuf};
+use std::{cell::Cell, num::NonZeroU32, path::PathBuf, rc::Rc};
 
 use anyhow::Result;
 use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng, seq::SliceRandom};
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
 
-use self::{recorder::Recorder, target::Target, trial::Trial};
+pub use self::attached::Surveyed;
+use self::{attached::Attached, recorder::Recorder, signals::Signals, target::Target, trial::Trial};
 use crate::{
     analysis::gate,
-    cluster::{binaries, named::NamedCluster},
-    collect::{processes::describe_host, profiles::Asked},
+    cluster::{
+        binaries::{self, Binaries},
+        provider::Order,
+    },
+    collect::{processes::describe_host, profiles::Asked, prometheus::Prometheus},
     results::{
         record::{self, Gate, Status},
         store::Writer,
     },
-    scenario::plan::Plan,
+    scenario::{plan::Plan, venue::Venue},
 };
 
 pub struct Options {
@@ -33,100 +40,141 @@ pub struct Options {
     pub gate: bool,
     pub keep: bool,
     pub profiles: Vec<Asked>,
-    pub named: Option<NamedCluster>,
+    /// How many, and their image.
+    pub workers: Option<(NonZeroU32, String)>,
+    pub prometheus: Option<Rc<Prometheus>>,
+}
+
+/// Where the trials run.
+pub enum Ground {
+    Local,
+    Named(Box<Surveyed>),
+    Ordered(Order),
 }
 
 /// Where a run says how it is going.
 pub trait Progress {
     /// A line that stays.
     fn say(&self, text: &str);
+    /// What must not scroll away: it comes after the report, and after any error.
+    fn say_last(&self, text: &str);
     /// The state of the moment, which is worked out only if it will be shown.
     fn status(&self, text: &dyn Fn() -> String);
 }
 
-/// The first signal stops the load and starts the clean-up; the second gives that up too.
-#[derive(Clone, Default)]
-struct Signals {
-    first: CancellationToken,
-    second: CancellationToken,
-}
-
-impl Signals {
-    fn listen() -> Result<Self> {
-        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        let signals = Self::default();
-        let tokens = [signals.first.clone(), signals.second.clone()];
-        tokio::task::spawn_local(async move {
-            for token in tokens {
-                tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
-                token.cancel();
-            }
-        });
-        Ok(signals)
-    }
+/// What all of a run's trials share.
+struct Session<'a> {
+    id: String,
+    dir: PathBuf,
+    plan: &'a Plan,
+    options: Options,
+    /// Each variant's, on a local control plane.
+    binaries: Vec<Binaries>,
+    /// For a new kind cluster in each trial.
+    kind: Option<Order>,
+    recorder: Recorder,
+    signals: Signals,
+    progress: &'a dyn Progress,
+    /// A clean-up did not finish.
+    left_objects: Cell<bool>,
 }
 
 /// Runs the plan and returns the folder of its results. A trial's failure is in the results, and is no error here.
-pub async fn run(plan: &Plan, options: Options, progress: &dyn Progress) -> Result<PathBuf> {
-    let mut targets = Vec::new();
-    for variant in &plan.variants {
-        targets.push(match (&variant.plane, &options.named) {
-            (Some(plane), _) => Target::Local {
-                plane,
-                binaries: binaries::fetch(plane, &|text| progress.say(text))?,
-                scenario: &variant.scenario,
-                profiles: &options.profiles,
-            },
-            (None, named) => {
-                Target::Named(named.as_ref().expect("a plan has no control plane only for a named cluster"))
-            }
-        });
-    }
-    let signals = Signals::listen()?;
-    let record = new_record(plan, &options)?;
-    let dir = options.out.clone().unwrap_or_else(|| usual_folder(&record));
-    let (sequential, repeats) = (record.gate == Some(Gate::Sequential), record.repeats);
-    let mut order = ChaCha8Rng::seed_from_u64(record.seed);
+pub async fn run(plan: &Plan, ground: Ground, options: Options, progress: &dyn Progress) -> Result<PathBuf> {
+    let planes =
+        plan.variants.iter().filter_map(|variant| variant.plane.as_ref()).filter(|_| plan.venue == Venue::LOCAL);
+    let binaries = planes.map(|plane| binaries::fetch(plane, &|text| progress.say(text))).collect::<Result<_>>()?;
+    let cluster = match &ground {
+        Ground::Local => record::LOCAL.to_owned(),
+        Ground::Named(surveyed) => surveyed.cluster.client.address(),
+        Ground::Ordered(order) => order.summary(),
+    };
+    let (signals, record) = (Signals::listen()?, new_record(plan, &options, cluster)?);
+    let (id, dir) = (record.id.clone(), options.out.clone().unwrap_or_else(|| usual_folder(&record)));
     let recorder = Recorder::new(Writer::create(&dir)?, record)?;
-
-    let mut status = Status::Finished;
-    'rounds: for repeat in 1.. {
-        let mut round: Vec<_> = plan.variants.iter().zip(&targets).collect();
-        round.shuffle(&mut order);
-        // A round's variants get the same random arrivals, so that those are no part of their difference.
-        let seed = order.random();
-        for (variant, target) in round {
-            let trial = Trial {
-                variant,
-                target,
-                repeat,
-                seed,
-                keep: options.keep,
-                recorder: &recorder,
-                signals: &signals,
-                progress,
-            };
-            match trial.run().await? {
-                _ if signals.first.is_cancelled() => status = Status::Interrupted,
-                Status::Finished if recorder.read(|run, _| run.status) == Status::Running => continue,
-                _ => status = Status::Failed,
-            }
-            // The other variants of a failed round still run, unless they share the cluster that it failed on.
-            if status == Status::Interrupted || options.named.is_some() {
-                break 'rounds;
-            }
+    let mut session = Session {
+        id,
+        dir,
+        plan,
+        options,
+        binaries,
+        kind: None,
+        recorder,
+        signals,
+        progress,
+        left_objects: false.into(),
+    };
+    let status = match ground {
+        Ground::Local => session.rounds_on(None).await,
+        Ground::Named(surveyed) => Box::pin(session.on_named(*surveyed)).await,
+        Ground::Ordered(order) if plan.venue == Venue::KIND => {
+            session.kind = Some(order);
+            session.rounds_on(None).await
         }
-        let more = if sequential { recorder.read(gate::wants_another_repeat) } else { repeat < repeats };
-        if !more || status != Status::Finished {
-            break;
+        Ground::Ordered(order) => {
+            Box::pin(session.on_new(&order, None, async |attached| session.rounds_on(Some(attached)).await)).await
         }
-        recorder.update_run(|run| run.repeats = run.repeats.max(repeat + 1))?;
-    }
-    recorder.update_run(|run| run.status = status)?;
-    Ok(dir)
+    }?;
+    let is_sound = session.recorder.read(|run, _| run.warnings.is_empty());
+    session.recorder.update_run(|run| {
+        run.status = match status {
+            _ if session.signals.first.is_cancelled() => Status::Interrupted,
+            // The trials' figures stand, but a script must not take a leak for a success.
+            Status::Finished if !is_sound => Status::Failed,
+            status => status,
+        };
+    })?;
+    Ok(session.dir)
 }
 
-fn new_record(plan: &Plan, options: &Options) -> Result<record::Run> {
+impl Session<'_> {
+    /// `shared` is the cluster of all trials, where they do not get one each.
+    async fn rounds_on(&self, shared: Option<&Rc<Attached>>) -> Result<Status> {
+        let (gate, repeats, seed) = self.recorder.read(|run, _| (run.gate, run.repeats, run.seed));
+        let (mut order, mut status) = (ChaCha8Rng::seed_from_u64(seed), Status::Finished);
+        for repeat in 1.. {
+            let mut round: Vec<_> = (0..self.plan.variants.len()).collect();
+            round.shuffle(&mut order);
+            // A round's variants get the same random arrivals, so that those are no part of their difference.
+            let seed = order.random();
+            for position in round {
+                if Box::pin(self.trial(position, repeat, seed, shared)).await? != Status::Finished
+                    || self.left_objects.get()
+                {
+                    status = Status::Failed;
+                }
+                // The other variants of a failed round still run, unless they share the cluster that it failed on.
+                if self.signals.first.is_cancelled() || (status == Status::Failed && self.plan.venue != Venue::LOCAL) {
+                    return Ok(status);
+                }
+            }
+            let more = if gate == Some(Gate::Sequential) {
+                self.recorder.read(gate::wants_another_repeat)
+            } else {
+                repeat < repeats
+            };
+            if !more || status != Status::Finished {
+                break;
+            }
+            self.recorder.update_run(|run| run.repeats = run.repeats.max(repeat + 1))?;
+        }
+        Ok(status)
+    }
+
+    async fn trial(&self, position: usize, repeat: u32, seed: u64, shared: Option<&Rc<Attached>>) -> Result<Status> {
+        let variant = &self.plan.variants[position];
+        let run = async |target| Trial { session: self, variant, target, repeat, seed }.run().await;
+        match (shared, &self.kind) {
+            (Some(attached), _) => run(Target::Attached(attached.clone())).await,
+            (None, Some(order)) => {
+                self.on_new(order, Some(variant), async |attached| run(Target::Attached(attached.clone())).await).await
+            }
+            (None, None) => run(Target::Local(&self.binaries[position])).await,
+        }
+    }
+}
+
+fn new_record(plan: &Plan, options: &Options, cluster: String) -> Result<record::Run> {
     let mut scenario = serde_json::to_value(&plan.scenario)?;
     secrets::hide(&mut scenario);
     let variants = plan.variants.iter().map(|variant| secrets::hidden_from(variant.record.clone()));
@@ -141,7 +189,7 @@ fn new_record(plan: &Plan, options: &Options) -> Result<record::Run> {
         seed: options.seed.unwrap_or_else(|| rand::random::<u32>().into()),
         repeats: options.repeats.or(plan.scenario.repeats).filter(|_| !sequential).map_or(1, NonZeroU32::get),
         host: describe_host()?,
-        cluster: options.named.as_ref().map_or("local".to_owned(), NamedCluster::address),
+        cluster,
         scenario: serde_json::from_value(scenario)?,
         variants: variants.collect(),
         gate: options.gate.then_some(if sequential { Gate::Sequential } else { Gate::Fixed }),

@@ -22,6 +22,7 @@ use serde_json::json;
 use tokio::{sync::mpsc, task::JoinSet, time::Instant};
 use tokio_util::sync::CancellationToken;
 
+pub use self::volume::volumes;
 use crate::{
     api::{
         call::Call,
@@ -116,6 +117,10 @@ fn is_worth_retrying(failure: &Failure) -> bool {
     failure.is_passing() || failure.class == "forbidden"
 }
 
+pub fn storage_classes() -> Resource {
+    Resource::new("storage.k8s.io/v1", "storageclasses", "StorageClass", false)
+}
+
 /// The StorageClass that a trial's claims use.
 pub fn storage_class(owner: &Owner) -> String {
     owner.name("volumes")
@@ -123,13 +128,12 @@ pub fn storage_class(owner: &Owner) -> String {
 
 /// Makes the trial's StorageClass. Where nothing provisions, its claims wait for a pod and so stay untouched.
 pub async fn make_storage_class(created: &Created, admin: &Client, provision: bool) -> Result<()> {
-    let classes = Resource::new("storage.k8s.io/v1", "storageclasses", "StorageClass", false);
     let class = json!({
         "metadata": { "name": storage_class(&created.owner) },
         "provisioner": volume::DRIVER,
         "volumeBindingMode": if provision { "Immediate" } else { "WaitForFirstConsumer" },
     });
-    created.set_up(admin, &classes, "", class).await.map(drop).context("cannot create the run's StorageClass")
+    created.set_up(admin, &storage_classes(), "", class).await.map(drop).context("cannot create the run's StorageClass")
 }
 
 impl Simulator {
@@ -182,13 +186,15 @@ impl Simulator {
     }
 
     pub async fn run_nodes(self: &Rc<Self>, hub: &Hub) -> Result<()> {
+        self.created.announce(&Resource::leases(), node::LEASE_NAMESPACE).await?;
         hub.join(&Resource::nodes(), self.observer(Self::observe_node)).await?;
         hub.join(&Resource::pods(), self.observer(Self::observe_pod)).await
     }
 
     pub async fn run_provisioner(self: &Rc<Self>, hub: &Hub) -> Result<()> {
-        hub.join(&volume::claims(), self.observer(Self::observe_claim)).await?;
-        hub.join(&volume::volumes(), self.observer(Self::observe_volume)).await
+        self.created.announce(&volumes(), "").await?;
+        hub.join(&Resource::claims(), self.observer(Self::observe_claim)).await?;
+        hub.join(&volumes(), self.observer(Self::observe_volume)).await
     }
 
     fn observer(self: &Rc<Self>, observe: fn(&Self, &Event<'_>)) -> Rc<dyn Observer> {

@@ -140,6 +140,11 @@ impl Span {
     pub const fn seconds(seconds: u64) -> Self {
         Self(Duration::from_secs(seconds))
     }
+
+    /// A timeout that a variable of the environment may give in seconds.
+    pub fn from_env(name: &str, usual: Duration) -> Self {
+        std::env::var(name).ok().and_then(|seconds| seconds.parse().ok()).map_or(Self(usual), Self::seconds)
+    }
 }
 
 impl TryFrom<Amount> for Span {

@@ -3,6 +3,7 @@
 pub mod confine;
 pub mod fleet;
 pub mod mold;
+pub mod needs;
 pub mod outline;
 pub mod site;
 pub mod stage;
@@ -108,10 +109,11 @@ mod evict;
 mod graph;
 mod idle;
 mod node_outage;
+mod node_pool;
 pub mod objects;
 mod openapi;
 mod quiet;
-mod requests;
+pub mod requests;
 mod scale;
 mod update;
 mod watchers;
@@ -127,6 +129,7 @@ workloads! {
     drain::Drain,
     watchers::Watchers,
     node_outage::NodeOutage,
+    node_pool::NodePool,
     command::Command,
     idle::Idle,
     quiet::Quiet,

@@ -5,18 +5,15 @@ mod faults;
 mod running;
 
 use std::{
-    fs::{self, Permissions},
-    os::unix::fs::PermissionsExt,
+    fs,
     path::{Path, PathBuf},
     process::Command,
-    thread,
-    time::{Duration, Instant},
 };
 
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
 use tempfile::TempDir;
 
-use crate::support::planebench;
+use crate::support::{eventually, planebench, script};
 
 /// A state folder and a temporary folder of a test's own. Whatever is up in it is stopped on drop.
 struct Sandbox(TempDir);
@@ -41,10 +38,7 @@ impl Sandbox {
     }
 
     fn script(&self, name: &str, body: &str) {
-        let path = self.path(name);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(&path, format!("#!/bin/sh\n{body}\n")).unwrap();
-        fs::set_permissions(path, Permissions::from_mode(0o755)).unwrap();
+        script(&self.path(name), body);
     }
 
     /// The id and command line of each live process that descends from a command of this sandbox.
@@ -74,15 +68,6 @@ impl Drop for Sandbox {
 fn entries(folder: &Path) -> Vec<String> {
     let entries = fs::read_dir(folder).into_iter().flatten();
     entries.map(|entry| entry.unwrap().file_name().display().to_string()).collect()
-}
-
-#[track_caller]
-fn eventually(what: &str, holds: impl Fn() -> bool) {
-    let started = Instant::now();
-    while !holds() {
-        assert!(started.elapsed() < Duration::from_secs(30), "never: {what}");
-        thread::sleep(Duration::from_millis(20));
-    }
 }
 
 /// A stand-in for a component: it reports a version, and otherwise runs `body`.

@@ -14,14 +14,14 @@ use planebench::results::requests;
 use crate::support::{Bench, assert_mentions, expect_exit, in_repository};
 
 /// `cargo test` builds the examples beside the binary, unless it is told which target to test.
-fn operator() -> PathBuf {
+pub fn operator() -> PathBuf {
     let path = Path::new(env!("CARGO_BIN_EXE_planebench")).with_file_name("examples").join("widget-operator");
     assert!(path.exists(), "build the example first: cargo build --examples");
     path
 }
 
 /// A folder with the example's scenario as `s.yaml`, its manifests, and its binary as `op`. Each edit must apply.
-fn example(edits: &[(&str, &str)]) -> Bench {
+pub fn example(edits: &[(&str, &str)]) -> Bench {
     let read = |name| fs::read_to_string(in_repository("examples/widget-operator").join(name)).unwrap();
     let mut files = ["scenario.yaml", "manifests.yaml"].map(read);
     let usual = [("../../target/release/examples/widget-operator", "./op"), ("duration: 2s", "duration: 200ms")];

@@ -75,3 +75,16 @@ fn every_command_in_the_docs_has_flags_that_exist() {
         expect_exit(0, &mut Bench::new().command(&format!("{words} --help")));
     }
 }
+
+#[test]
+fn the_man_page_and_the_completions_know_the_commands_and_their_flags() {
+    let bench = Bench::new();
+    let page = expect_exit(0, &mut bench.command("man"));
+    assert_mentions(&page, &["PLANEBENCH CLUSTER UP", r"\-\-dry\-run", "EXIT STATUS"]);
+    for shell in ["bash", "zsh", "fish"] {
+        assert_mentions(
+            &expect_exit(0, &mut bench.command(&format!("completions {shell}"))),
+            &["cleanup", "worker-image"],
+        );
+    }
+}

@@ -1,15 +1,28 @@
 //! Runs on a cluster that planebench did not make: consent, bystanders, clean-up and broken watches.
 
-mod relay;
+mod controllers;
+mod credentials;
+mod dead_runs;
+mod faults;
+mod replicas;
+mod sources;
+mod tenants;
 
-use std::{fs, process::Stdio, time::Duration};
+use std::{fs, time::Duration};
 
 use planebench::results::rows::Qualifier;
 
-use self::relay::Relay;
-use crate::support::{Bench, Cluster, assert_mentions, eventually, expect_exit, kubectl_binary};
+use crate::{
+    stand_ins::relay::Relay,
+    support::{Bench, Cluster, assert_mentions, expect_exit, kubectl_binary},
+};
 
-const EVERYTHING: &str = "get namespaces,nodes,storageclasses,persistentvolumes,clusterroles,pods,pvc -A -o name";
+/// Each object of every kind that a run might leave, with its UID.
+const EVERYTHING: &str = "get namespaces,nodes,storageclasses,persistentvolumes,clusterroles,clusterrolebindings,crds,\
+    validatingwebhookconfigurations,pods,pvc,leases,configmaps,deployments,pdb,roles -A --no-headers \
+    -o custom-columns=KIND:kind,NAME:metadata.name,UID:metadata.uid";
+/// It starts in half the time.
+const BARE: &str = "--without scheduler --without controller-manager";
 
 #[test]
 fn a_run_needs_consent_spares_bystanders_and_leaves_nothing() {
@@ -118,7 +131,7 @@ phases:
 /// While the harness is cut off, three maps become ready, and the fourth is replaced by a ready one of the same name.
 fn cut_off(cluster: &Cluster, wait: Duration) -> String {
     let (bench, config) = (Bench::new(), fs::read_to_string(&cluster.kubeconfig).unwrap());
-    let server = cluster.kubectl("config view --minify -o jsonpath={..server}").replace("https://", "");
+    let server = cluster.address();
     let relay = Relay::to(server.clone());
     let scenario = "
 name: cut
@@ -130,11 +143,7 @@ phases:
 checks: [{ metric: map_unfinished, min: 1, max: 1 }]
 ";
     bench.write("s.yaml", scenario).write("relayed", config.replace(&server, &relay.address));
-    let mut command = bench.command("run s.yaml --kubeconfig relayed --yes --keep --out out");
-    let run = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-    eventually("the maps are seen", || {
-        fs::read_to_string(bench.path("out/series.csv")).is_ok_and(|rows| rows.contains("map,objects,,4"))
-    });
+    let run = bench.start("s.yaml --kubeconfig relayed --yes --keep", "map,objects,,4");
     relay.cut(|| {
         let namespace = format!("-n pb-{}-1-0", bench.results().run.id);
         for index in 0..3 {
@@ -145,9 +154,7 @@ checks: [{ metric: map_unfinished, min: 1, max: 1 }]
         cluster.kubectl(&format!("{namespace} replace --force -f {}", bench.path("twin.json").display()));
         std::thread::sleep(wait);
     });
-    let output = run.wait_with_output().unwrap();
-    let printed = String::from_utf8(output.stdout).unwrap();
-    assert!(output.status.success(), "{printed}");
+    let printed = run.finish(0);
     assert_mentions(&printed, &["the watch on configmaps broke", "map-3: removed before it was ready"]);
     bench.assert_values(&[("all/map_ready", 3.0), ("all/map_unfinished", 1.0)]);
     assert_eq!(bench.row("all/map_ready_p99").unwrap().samples, 4);

@@ -1,13 +1,16 @@
 //! Runs the binary as a user would.
 
 use std::{
-    fs,
+    fs::{self, Permissions},
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
-    process::{Command, Stdio},
+    process::{Child, Command, Stdio},
     time::{Duration, Instant},
 };
 
 use planebench::results::{rows::SummaryRow, store::Results};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 /// The binary, with no terminal and no way to the user's own kubeconfig.
@@ -43,6 +46,63 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
+/// Writes a shell script.
+pub fn script(path: &Path, body: &str) {
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(path, format!("#!/bin/sh\n{body}\n")).unwrap();
+    fs::set_permissions(path, Permissions::from_mode(0o755)).unwrap();
+}
+
+/// A command that runs while the test goes on. It is killed when this is dropped.
+pub struct Background {
+    child: Child,
+    output: tempfile::NamedTempFile,
+}
+
+impl Background {
+    pub fn start(command: &mut Command) -> Self {
+        let output = tempfile::NamedTempFile::new().unwrap();
+        let file = || output.as_file().try_clone().unwrap();
+        Self { child: command.stdout(file()).stderr(file()).spawn().unwrap(), output }
+    }
+
+    pub fn printed(&self) -> String {
+        fs::read_to_string(&self.output).unwrap()
+    }
+
+    /// Waits until `holds`, which must come before the command's end.
+    #[track_caller]
+    pub fn until(&mut self, what: &str, mut holds: impl FnMut() -> bool) {
+        eventually(what, || {
+            let ended = self.child.try_wait().unwrap();
+            holds() || ended.is_some_and(|status| panic!("{status} before {what}:\n{}", self.printed()))
+        });
+    }
+
+    #[track_caller]
+    pub fn until_printed(&mut self, text: &str) {
+        let output = self.output.path().to_owned();
+        self.until(text, || fs::read_to_string(&output).unwrap().contains(text));
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// Insists on the exit code, and returns all that it printed.
+    #[track_caller]
+    pub fn finish(mut self, code: i32) -> String {
+        assert_eq!(self.child.wait().unwrap().code(), Some(code), "{}", self.printed());
+        self.printed()
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        let _ = (self.child.kill(), self.child.wait());
+    }
+}
+
 /// A scratch folder in which one run is made. Its results go to `out`.
 pub struct Bench(TempDir);
 
@@ -71,6 +131,18 @@ impl Bench {
     #[track_caller]
     pub fn run(&self, code: i32, arguments: &str) -> String {
         expect_exit(code, &mut self.command(&format!("run {arguments} --out out")))
+    }
+
+    /// Starts such a run, and returns once `series.csv` has `sign`.
+    #[track_caller]
+    pub fn start(&self, arguments: &str, sign: &str) -> Background {
+        let mut run = Background::start(&mut self.command(&format!("run {arguments} --out out")));
+        run.until(sign, || self.series().contains(sign));
+        run
+    }
+
+    pub fn series(&self) -> String {
+        fs::read_to_string(self.path("out/series.csv")).unwrap_or_default()
     }
 
     pub fn results(&self) -> Results {
@@ -123,10 +195,51 @@ impl Cluster {
     }
 
     pub fn kubectl_command(&self, arguments: &str) -> Command {
-        let mut command = Command::new(kubectl_binary());
-        command.arg("--kubeconfig").arg(&self.kubeconfig).arg("--cache-dir").arg(self.state.path().join("kubectl"));
-        command.args(arguments.split_whitespace());
-        command
+        kubectl(&self.kubeconfig, arguments)
+    }
+
+    /// Creates objects from YAML or JSON.
+    #[track_caller]
+    pub fn create(&self, manifests: impl std::fmt::Display) {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, manifests.to_string()).unwrap();
+        self.kubectl(&format!("create --validate=false -f {}", file.path().display()));
+    }
+
+    /// As in `127.0.0.1:6443`.
+    pub fn address(&self) -> String {
+        self.config()["clusters"][0]["cluster"]["server"].as_str().unwrap().replace("https://", "")
+    }
+
+    /// The admin's.
+    pub fn token(&self) -> String {
+        self.config()["users"][0]["user"]["token"].as_str().unwrap().to_owned()
+    }
+
+    pub fn config(&self) -> Value {
+        serde_json::from_slice(&fs::read(&self.kubeconfig).unwrap()).unwrap()
+    }
+
+    /// A kubeconfig in which the admin acts as `user`.
+    pub fn config_as(&self, user: &str) -> Value {
+        let mut config = self.config();
+        config["users"][0]["user"]["as"] = user.into();
+        config
+    }
+
+    /// The apiserver's own count of the requests whose labels have all these parts.
+    pub fn requests(&self, parts: &[&str]) -> f64 {
+        let metrics = self.kubectl("get --raw /metrics");
+        let lines = metrics.lines().filter(|line| line.starts_with("apiserver_request_total{"));
+        let counts = lines.filter(|line| parts.iter().all(|part| line.contains(part)));
+        counts.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    }
+
+    /// Makes a run's Lease look as it would a minute after the run's death.
+    pub fn age_lease(&self, run: &str) {
+        let then = jiff::Timestamp::now() - jiff::SignedDuration::from_secs(62);
+        let patch = json!({ "spec": { "renewTime": format!("{then:.6}") } });
+        self.kubectl(&format!("patch lease pb-{run} --type=merge -p {patch}"));
     }
 
     /// Runs the real kubectl, which must succeed, and returns its standard output.
@@ -144,8 +257,19 @@ impl Drop for Cluster {
     }
 }
 
+/// The real kubectl, with its cache in the folder above the kubeconfig's.
+pub fn kubectl(kubeconfig: &Path, arguments: &str) -> Command {
+    let mut command = Command::new(kubectl_binary());
+    command.arg("--kubeconfig").arg(kubeconfig).arg("--cache-dir").arg(kubeconfig.with_file_name("../kubectl"));
+    command.args(arguments.split_whitespace());
+    command
+}
+
 pub fn kubectl_binary() -> PathBuf {
-    planebench::cluster::binaries::kubectl(&planebench::scenario::component::DEFAULT_KUBERNETES, &|_| {}).unwrap()
+    static PATH: std::sync::LazyLock<PathBuf> = std::sync::LazyLock::new(|| {
+        planebench::cluster::binaries::kubectl(&planebench::scenario::component::DEFAULT_KUBERNETES, &|_| {}).unwrap()
+    });
+    PATH.clone()
 }
 
 /// A file of the repository.

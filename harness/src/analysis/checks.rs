@@ -2,14 +2,14 @@
 
 use super::figures::{Figure, Figures, Key};
 use crate::{
-    results::record::{Run, Variant},
+    results::record::{LOCAL, Run, Variant},
     scenario::claims::Check,
 };
 
 /// Ordered so that a check's outcome is the greatest among its variants'.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Outcome {
-    /// It names a variant that did not run.
+    /// It names a variant that did not run, or is for a local control plane.
     Skipped,
     Holds,
     NoAnswer,
@@ -46,7 +46,8 @@ pub(super) fn evaluate<'a>(run: &'a Run, figures: &Figures<'a>) -> Vec<Checked<'
 }
 
 fn case<'a>(check: &'a Check, variant: &'a Variant, figures: &Figures<'a>) -> Option<Case<'a>> {
-    if check.variant.as_ref().is_some_and(|name| name != variant.family()) {
+    let is_elsewhere = check.local_only && figures.run.cluster != LOCAL;
+    if is_elsewhere || check.variant.as_ref().is_some_and(|name| name != variant.family()) {
         return None;
     }
     let (outcome, evidence) = match &check.relative_to {

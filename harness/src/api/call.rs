@@ -1,10 +1,11 @@
 //! One request, described without I/O.
 
-use std::{fmt::Write as _, rc::Rc};
+use std::{borrow::Cow, fmt::Write as _, rc::Rc};
 
 use bytes::Bytes;
 use http::{HeaderValue, Method};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
 
 pub const JSON: &str = "application/json";
 /// Custom kinds have no protobuf, and answer in JSON.
@@ -18,12 +19,12 @@ pub const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g
 pub const METRICS_PATH: &str = "/metrics";
 
 /// A request as `apiserver_request_total` labels it, so that the harness's own can be taken out of that count.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Label {
-    pub verb: &'static str,
+    pub verb: Cow<'static, str>,
     pub group: Rc<str>,
     pub resource: Rc<str>,
-    pub subresource: &'static str,
+    pub subresource: Cow<'static, str>,
 }
 
 /// Someone to act as, so that priority and fairness and the authorizer treat the request as theirs.
@@ -56,8 +57,12 @@ impl Call {
         // The apiserver counts a few such paths, as subresources of nothing.
         let subresource =
             ["/api", "/apis", "/version", "/readyz", METRICS_PATH].into_iter().find(|counted| *counted == path);
-        let label =
-            Label { verb: "GET", group: "".into(), resource: "".into(), subresource: subresource.unwrap_or("-") };
+        let label = Label {
+            verb: "GET".into(),
+            group: "".into(),
+            resource: "".into(),
+            subresource: subresource.unwrap_or("-").into(),
+        };
         Self { method: Method::GET, path, label, accept: JSON, body: None, identity: None }
     }
 
@@ -77,7 +82,7 @@ impl Call {
     /// Goes before any query.
     pub fn subresource(mut self, name: &'static str) -> Self {
         self.path.extend(["/", name]);
-        self.label.subresource = name;
+        self.label.subresource = name.into();
         self
     }
 

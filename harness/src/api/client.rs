@@ -4,22 +4,28 @@ use std::{
     cell::{Cell, RefCell},
     collections::HashMap,
     rc::Rc,
+    task::Poll,
     time::Duration,
 };
 
 use bytes::Bytes;
-use h2::{RecvStream, client::SendRequest};
+use h2::{Reason, RecvStream, client::SendRequest};
 use http::{
-    HeaderMap, HeaderValue, StatusCode,
-    header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE},
+    HeaderMap, HeaderValue, Request, StatusCode, Uri,
+    header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, DATE},
 };
+use jiff::{SignedDuration, Timestamp};
+use serde::de::DeserializeOwned;
 use tokio::sync::Mutex;
 
 use super::{
     call::{Call, Label, METRICS_PATH},
-    endpoint::{Endpoint, IMPERSONATE_GROUP, IMPERSONATE_USER},
+    endpoint::Endpoint,
     failure::Failure,
 };
+
+/// How often a request is sent again after the server said that it had not looked at it.
+const MAX_RESENDS: usize = 3;
 
 /// The harness's requests to one server, by label and status code.
 #[derive(Default)]
@@ -42,6 +48,8 @@ struct Pool {
 struct Connection {
     sender: RefCell<SendRequest<Bytes>>,
     streams: Cell<usize>,
+    /// Which of the credentials' client certificates it was opened with.
+    certificate: u64,
 }
 
 /// One stream's place on a connection. The request is counted when it ends, as the apiserver counts it.
@@ -50,6 +58,8 @@ struct Seat {
     own: Rc<OwnRequests>,
     label: Label,
     status: Option<StatusCode>,
+    /// The server said that it never looked at the request.
+    passed_over: bool,
 }
 
 impl Drop for Seat {
@@ -57,7 +67,7 @@ impl Drop for Seat {
         self.connection.streams.update(|streams| streams - 1);
         match self.status {
             // Scrapes are not load, and the apiserver does not count them either.
-            _ if self.label.subresource == METRICS_PATH => {}
+            _ if self.label.subresource == METRICS_PATH || self.passed_over => {}
             Some(status) => {
                 *self.own.answered.borrow_mut().entry((self.label.clone(), status.as_u16())).or_default() += 1;
             }
@@ -67,8 +77,22 @@ impl Drop for Seat {
 }
 
 impl Client {
-    pub fn new(endpoint: Rc<Endpoint>, own: Rc<OwnRequests>) -> Self {
+    fn new(endpoint: Rc<Endpoint>, own: Rc<OwnRequests>) -> Self {
         Self(Rc::new(Pool { endpoint, own, connections: RefCell::default(), connecting: Mutex::new(()) }))
+    }
+
+    /// A client of the server that `config` names, with a count of requests of its own.
+    pub async fn connect(config: &kube::Config) -> anyhow::Result<Self> {
+        Ok(Self::new(Rc::new(Endpoint::new(config).await?), Rc::default()))
+    }
+
+    /// Another user of this client's server, whose requests are counted with this one's.
+    pub async fn as_user_of(&self, config: &kube::Config) -> anyhow::Result<Self> {
+        Ok(Self::new(Rc::new(Endpoint::new(config).await?), self.0.own.clone()))
+    }
+
+    pub fn address(&self) -> String {
+        self.0.endpoint.address()
     }
 
     /// The same server and credentials over connections of its own, so that neither's traffic delays the other's.
@@ -98,38 +122,57 @@ impl Client {
         if let Some(connection) = self.find_room() {
             return Ok(connection);
         }
-        let connection = Rc::new(Connection { sender: self.0.endpoint.connect().await?.into(), streams: 0.into() });
+        let certificate = self.0.endpoint.credentials.certificate();
+        let sender = self.0.endpoint.connect().await?.into();
+        let connection = Rc::new(Connection { sender, streams: 0.into(), certificate });
         self.0.connections.borrow_mut().push(connection.clone());
         Ok(connection)
     }
 
     /// Sends a request once, and returns when the answer's headers have come, whatever its status.
-    pub async fn exchange(&self, call: Call) -> Result<Response, Failure> {
-        let mut request = self.0.endpoint.request(call.path).await?;
-        *request.method_mut() = call.method;
+    pub async fn exchange(&self, mut call: Call) -> Result<Response, Failure> {
+        let (uri, mut resends) = (self.0.endpoint.uri(std::mem::take(&mut call.path))?, 0);
+        loop {
+            let connection = self.live_connection().await?;
+            let opened = connection.sender.borrow_mut().send_request(self.request(&call, &uri), call.body.is_none());
+            connection.streams.update(|streams| streams + 1);
+            let (own, label) = (self.0.own.clone(), call.label.clone());
+            let mut seat = Seat { connection, own, label, status: None, passed_over: false };
+            let (answer, mut upload) = opened.map_err(Failure::unanswered)?;
+            if let Some((_, body)) = &call.body {
+                upload.send_data(body.clone(), true).map_err(Failure::unanswered)?;
+            }
+            drop(upload);
+            match answer.await {
+                Ok(response) => {
+                    let (head, body) = response.into_parts();
+                    seat.status = Some(head.status);
+                    return Ok(Response { status: head.status, headers: head.headers, body, _seat: seat });
+                }
+                // The server still sees it only once, and its latency includes the detour.
+                Err(error) if was_passed_over(&error) && resends < MAX_RESENDS => {
+                    (seat.passed_over, resends) = (true, resends + 1);
+                }
+                Err(error) => return Err(Failure::unanswered(error)),
+            }
+        }
+    }
+
+    fn request(&self, call: &Call, uri: &Uri) -> Request<()> {
+        let mut request = Request::new(());
+        (*request.method_mut(), *request.uri_mut()) = (call.method.clone(), uri.clone());
         let headers = request.headers_mut();
+        *headers = self.0.endpoint.credentials.headers();
         headers.insert(ACCEPT, HeaderValue::from_static(call.accept));
         if let Some((content_type, body)) = &call.body {
             headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
             headers.insert(CONTENT_LENGTH, body.len().into());
         }
-        if let Some(identity) = call.identity {
-            headers.insert(IMPERSONATE_USER, identity.user);
-            headers.insert(IMPERSONATE_GROUP, identity.group);
+        if let Some(identity) = &call.identity {
+            headers.insert("impersonate-user", identity.user.clone());
+            headers.insert("impersonate-group", identity.group.clone());
         }
-
-        let connection = self.live_connection().await?;
-        let opened = connection.sender.borrow_mut().send_request(request, call.body.is_none());
-        connection.streams.update(|streams| streams + 1);
-        let mut seat = Seat { connection, own: self.0.own.clone(), label: call.label, status: None };
-        let (answer, mut upload) = opened.map_err(Failure::unanswered)?;
-        if let Some((_, body)) = call.body {
-            upload.send_data(body, true).map_err(Failure::unanswered)?;
-        }
-        drop(upload);
-        let (head, body) = answer.await.map_err(Failure::unanswered)?.into_parts();
-        seat.status = Some(head.status);
-        Ok(Response { status: head.status, headers: head.headers, body, _seat: seat })
+        request
     }
 
     /// Passes over connections that the server has closed. Nothing was sent on them, so this is no retry.
@@ -139,7 +182,8 @@ impl Client {
             // A handle waits for its last stream to open before it sends another, and a fresh clone has none.
             let fresh = connection.sender.borrow().clone();
             connection.sender.replace(fresh);
-            if matches!(connection.sender.borrow_mut().poll_ready(&mut context), std::task::Poll::Ready(Ok(()))) {
+            let is_open = matches!(connection.sender.borrow_mut().poll_ready(&mut context), Poll::Ready(Ok(())));
+            if is_open && connection.certificate == self.0.endpoint.credentials.certificate() {
                 return Ok(connection);
             }
             self.0.connections.borrow_mut().retain(|other| !Rc::ptr_eq(other, &connection));
@@ -154,7 +198,13 @@ impl Client {
             return Ok(response);
         }
         let status = response.status;
-        Err(Failure::refused(status, &response.bytes().await.unwrap_or_default()))
+        let mut failure = Failure::refused(status, &response.bytes().await.unwrap_or_default());
+        if status == StatusCode::UNAUTHORIZED
+            && let Some(trouble) = self.0.endpoint.credentials.were_refused()
+        {
+            failure.message = format!("{}; new credentials could not be had: {trouble}", failure.message);
+        }
+        Err(failure)
     }
 
     /// Sends a request once, and reads the whole answer.
@@ -164,17 +214,50 @@ impl Client {
 
     /// For set-up and clean-up, never for measured load: tries again through a server's bad moment.
     pub async fn insist(&self, call: Call) -> Result<Bytes, Failure> {
+        self.persist(async || self.fetch(call.clone()).await).await
+    }
+
+    /// The same, for an answer in JSON.
+    pub async fn read<T: DeserializeOwned>(&self, call: Call) -> Result<T, Failure> {
+        Ok(serde_json::from_slice(&self.insist(call).await?)?)
+    }
+
+    /// How far the server's clock is ahead of this machine's, to the second.
+    pub async fn clock_offset(&self) -> Result<SignedDuration, Failure> {
+        let response = self.persist(async || self.send(Call::path("/version")).await).await?;
+        let date = response.headers.get(DATE).map(HeaderValue::as_bytes).unwrap_or_default();
+        let now = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date).map_err(Failure::malformed)?;
+        Ok(now.duration_since(Timestamp::now()))
+    }
+
+    async fn persist<T>(&self, attempt: impl AsyncFn() -> Result<T, Failure>) -> Result<T, Failure> {
         const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(30);
-        let mut pauses = [100, 400, 1000, 2500].map(Duration::from_millis).into_iter();
+        /// In all, as long as an apiserver takes to restart. The first few are for trouble that will hardly pass.
+        const PAUSES: [u64; 8] = [100, 400, 1000, 2500, 4000, 4000, 4000, 4000];
+        const FEW: usize = 4;
+        let (endpoint, mut failures) = (&self.0.endpoint, 0);
         loop {
-            let answer = tokio::time::timeout(ATTEMPT_TIMEOUT, self.fetch(call.clone())).await;
+            let answer = tokio::time::timeout(ATTEMPT_TIMEOUT, attempt()).await;
             let answer = answer.map_err(|_| Failure::unanswered(format_args!("no answer in {ATTEMPT_TIMEOUT:?}")))?;
-            match (&answer, pauses.next()) {
-                (Err(failure), Some(pause)) if failure.is_passing() => tokio::time::sleep(pause).await,
-                _ => return answer,
+            let retries = match &answer {
+                Err(failure) if failure.is_passing() && endpoint.was_reached.get() => PAUSES.len(),
+                Err(failure) if failure.is_passing() => FEW,
+                Err(failure) if failure.is(StatusCode::UNAUTHORIZED) && endpoint.credentials.can_change() => FEW,
+                _ => 0,
+            };
+            if failures >= retries {
+                return answer;
             }
+            tokio::time::sleep(Duration::from_millis(PAUSES[failures])).await;
+            failures += 1;
         }
     }
+}
+
+/// <https://www.rfc-editor.org/rfc/rfc9113#section-8.7>
+fn was_passed_over(error: &h2::Error) -> bool {
+    let drained = error.is_go_away() && error.reason() == Some(Reason::NO_ERROR);
+    error.is_remote() && (drained || error.reason() == Some(Reason::REFUSED_STREAM))
 }
 
 pub struct Response {

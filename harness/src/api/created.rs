@@ -1,24 +1,26 @@
-//! The record of what a trial made. Clean-up deletes from this record and from nothing else.
+//! The record of what a trial made, which is written before each create.
 //!
-//! Objects inside the trial's namespaces go with those, so only their kinds are recorded.
+//! Objects inside the trial's own namespaces go with those, and need no entry.
 
-use std::{cell::RefCell, fs::File, io::Write, path::Path};
+use std::{cell::RefCell, rc::Rc};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use bytes::Bytes;
 use indexmap::{IndexMap, IndexSet};
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{
     call::Call,
     client::Client,
     failure::Failure,
+    lease::{Lease, Spot},
     object::{Object, RUN_LABEL, TRIAL_LABEL},
     resource::Resource,
 };
 
 /// The ids that mark a trial's objects as its own.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Owner {
     pub run: String,
     pub trial: String,
@@ -42,31 +44,48 @@ impl Owner {
 
 pub struct Created {
     pub owner: Owner,
-    journal: File,
-    pub(super) namespaced: RefCell<IndexSet<Resource>>,
+    /// Holds the part of the record that outlives a crash. A local control plane does not outlive one.
+    lease: Option<Rc<Lease>>,
+    pub(super) spots: RefCell<IndexSet<Spot>>,
     /// By name, with the UID once the server has answered.
-    pub(super) cluster_scoped: RefCell<IndexMap<Resource, IndexMap<String, Option<String>>>>,
+    cluster_scoped: RefCell<IndexMap<Resource, IndexMap<String, Option<String>>>>,
+}
+
+/// What the record says of a cluster-scoped object.
+#[derive(PartialEq)]
+pub(super) enum Entry {
+    /// It has no such name, or the name was another object's.
+    Absent,
+    /// Its create was sent and not answered with success.
+    Intended,
+    Confirmed,
 }
 
 impl Created {
-    pub fn new(owner: Owner, journal: &Path) -> Result<Self> {
-        let journal = File::create(journal).with_context(|| format!("cannot write {}", journal.display()))?;
-        Ok(Self { owner, journal, namespaced: RefCell::default(), cluster_scoped: RefCell::default() })
+    pub fn new(owner: Owner, lease: Option<Rc<Lease>>) -> Self {
+        Self { owner, lease, spots: RefCell::default(), cluster_scoped: RefCell::default() }
+    }
+
+    /// Records that objects of this kind will be made there. It must come before the first of them.
+    pub async fn announce(&self, resource: &Resource, namespace: &str) -> Result<(), Failure> {
+        let is_own = |made: &IndexMap<String, Option<String>>| made.get(namespace).is_some_and(Option::is_some);
+        if resource.namespaced && self.cluster_scoped.borrow().get(&Resource::namespaces()).is_some_and(is_own) {
+            return Ok(());
+        }
+        let spot = Spot::new(resource, namespace);
+        self.spots.borrow_mut().insert(spot.clone());
+        match &self.lease {
+            Some(lease) => lease.announce(spot).await,
+            None => Ok(()),
+        }
     }
 
     /// Records the intent, and only then returns the request. The body must carry the owner's labels.
-    pub fn intend(&self, resource: &Resource, namespace: &str, name: &str, body: String) -> Result<Call, Failure> {
-        let is_news = if resource.namespaced {
-            !self.namespaced.borrow().contains(resource) && self.namespaced.borrow_mut().insert(resource.clone())
-        } else {
+    pub fn intend(&self, resource: &Resource, namespace: &str, name: &str, body: String) -> Call {
+        if !resource.namespaced {
             self.cluster_scoped.borrow_mut().entry(resource.clone()).or_default().entry(name.to_owned()).or_default();
-            true
-        };
-        if is_news {
-            let line = json!({ "resource": resource, "name": (!resource.namespaced).then_some(name) });
-            (&self.journal).write_all(format!("{line}\n").as_bytes()).map_err(Failure::malformed)?;
         }
-        Ok(resource.create(namespace, body))
+        resource.create(namespace, body)
     }
 
     pub fn confirm(&self, resource: &Resource, object: &Object<'_>) {
@@ -75,12 +94,18 @@ impl Created {
         }
     }
 
+    pub(super) fn entry(&self, resource: &Resource, name: &str, uid: &str) -> Entry {
+        match self.cluster_scoped.borrow().get(resource).and_then(|names| names.get(name)) {
+            Some(None) => Entry::Intended,
+            Some(Some(recorded)) if recorded == uid => Entry::Confirmed,
+            _ => Entry::Absent,
+        }
+    }
+
     /// Whether a cluster-scoped object is one that this trial made.
     pub fn holds(&self, resource: &Resource, object: &Object<'_>) -> bool {
-        let (record, metadata) = (self.cluster_scoped.borrow(), &object.metadata);
-        let recorded = record.get(resource).and_then(|names| names.get(&*metadata.name));
-        metadata.labels.trial == self.owner.trial
-            && recorded.is_some_and(|uid| uid.as_deref().is_none_or(|uid| uid == metadata.uid))
+        let metadata = &object.metadata;
+        metadata.labels.trial == self.owner.trial && self.entry(resource, &metadata.name, metadata.uid) != Entry::Absent
     }
 
     /// Labels, records and creates an object that is not part of the load.
@@ -92,12 +117,14 @@ impl Created {
         mut manifest: Value,
     ) -> Result<Bytes, Failure> {
         self.owner.label(&mut manifest);
+        self.announce(resource, namespace).await?;
         let name = manifest["metadata"]["name"].as_str().unwrap_or_default();
-        let answer = match client.insist(self.intend(resource, namespace, name, manifest.to_string())?).await {
+        let answer = match client.insist(self.intend(resource, namespace, name, manifest.to_string())).await {
             // An earlier attempt whose answer was lost may have made it.
             Err(conflict) if conflict.is(http::StatusCode::CONFLICT) => {
                 let existing = client.insist(resource.get(namespace, name)).await?;
-                if Object::parse(&existing)?.metadata.labels.trial != self.owner.trial {
+                let is_ours = Object::parse(&existing)?.metadata.labels.trial == self.owner.trial;
+                if !is_ours || !super::sweep::was_labelled_by_us(&existing)? {
                     return Err(conflict);
                 }
                 existing

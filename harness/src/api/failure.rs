@@ -14,6 +14,20 @@ pub struct Failure {
 }
 
 impl Failure {
+    /// The classes that a plain request can fail in.
+    pub const CLASSES: [&str; 10] = [
+        "connection",
+        "malformed",
+        "invalid",
+        "forbidden",
+        "not_found",
+        "conflict",
+        "throttled",
+        "timeout",
+        "server_error",
+        "refused",
+    ];
+
     pub fn unanswered(cause: impl std::fmt::Display) -> Self {
         Self { class: "connection", status: None, message: format!("{cause:#}") }
     }

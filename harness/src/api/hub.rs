@@ -19,6 +19,8 @@ use super::{
 pub struct Hub {
     client: Client,
     selector: String,
+    /// Empty for all namespaces.
+    pub namespace: String,
     audiences: RefCell<HashMap<Resource, Rc<Audience>>>,
     /// By resource: how often its watch broke, and the latest cause.
     breaks: Rc<RefCell<BTreeMap<String, (u64, String)>>>,
@@ -45,9 +47,16 @@ impl Observer for Audience {
 
 impl Hub {
     /// Its watches see the objects whose labels match `selector`.
-    pub fn new(client: Client, selector: Option<String>) -> Self {
+    pub fn new(client: Client, selector: Option<String>, namespace: &str) -> Self {
         let selector = selector.into_iter().chain([format!("!{UNWATCHED_LABEL}")]).collect::<Vec<_>>().join(",");
-        Self { client, selector, audiences: RefCell::default(), breaks: Rc::default(), tasks: RefCell::default() }
+        Self {
+            client,
+            selector,
+            namespace: namespace.to_owned(),
+            audiences: RefCell::default(),
+            breaks: Rc::default(),
+            tasks: RefCell::default(),
+        }
     }
 
     /// Shows `observer` every change from now on. Only a resource's first observer is shown what already exists.
@@ -81,7 +90,7 @@ impl Hub {
         selector: Option<String>,
         observer: Rc<dyn Observer>,
     ) -> Result<impl Future<Output = ()> + use<>> {
-        let opened = Watch::open(self.client.clone(), resource.clone(), "", selector, &*observer).await;
+        let opened = Watch::open(self.client.clone(), resource.clone(), &self.namespace, selector, &*observer).await;
         let watch = opened.with_context(|| format!("cannot watch {}", resource.plural))?;
         let breaks = self.breaks.clone();
         Ok(async move {

@@ -52,6 +52,8 @@ pub const PLACE_ANNOTATION: &str = "planebench/place";
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Labels<'a> {
+    #[serde(rename = "planebench/run")]
+    pub run: &'a str,
     #[serde(rename = "planebench/trial")]
     pub trial: &'a str,
     #[serde(rename = "planebench/workload")]

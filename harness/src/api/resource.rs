@@ -65,6 +65,32 @@ impl Resource {
         Self::new("v1", "pods", "Pod", true)
     }
 
+    pub fn claims() -> Self {
+        Self::new("v1", "persistentvolumeclaims", "PersistentVolumeClaim", true)
+    }
+
+    pub fn accounts() -> Self {
+        Self::new("v1", "serviceaccounts", "ServiceAccount", true)
+    }
+
+    pub fn config_maps() -> Self {
+        Self::new("v1", "configmaps", "ConfigMap", true)
+    }
+
+    pub fn leases() -> Self {
+        Self::new("coordination.k8s.io/v1", "leases", "Lease", true)
+    }
+
+    /// One of Role, RoleBinding, ClusterRole and ClusterRoleBinding.
+    pub fn rbac(kind: &str) -> Self {
+        Self::new(
+            "rbac.authorization.k8s.io/v1",
+            &format!("{}s", kind.to_lowercase()),
+            kind,
+            !kind.starts_with("Cluster"),
+        )
+    }
+
     pub fn budgets() -> Self {
         Self::new("policy/v1", "poddisruptionbudgets", "PodDisruptionBudget", true)
     }
@@ -90,7 +116,12 @@ impl Resource {
         if let Some(name) = name {
             path.extend(["/"].into_iter().chain(escape(name)));
         }
-        let label = Label { verb, group: self.group.clone(), resource: self.plural.clone(), subresource: "" };
+        let label = Label {
+            verb: verb.into(),
+            group: self.group.clone(),
+            resource: self.plural.clone(),
+            subresource: "".into(),
+        };
         Call { method, path, label, accept: JSON, body: None, identity: None }
     }
 
@@ -159,25 +190,39 @@ impl Discovery {
     }
 
     pub async fn find(&self, client: &Client, api_version: &str, kind: &str) -> Result<Resource> {
-        let started = tokio::time::Instant::now();
-        for attempt in 0_u32.. {
-            let served = self.0.borrow().get(api_version).cloned().unwrap_or_default();
-            if let Some(found) = served.iter().find(|served| served.kind == kind) {
-                return Ok(Resource::new(api_version, &found.name, kind, found.namespaced));
+        let (started, mut pause) = (tokio::time::Instant::now(), Duration::ZERO);
+        loop {
+            if let Some(found) = self.look_up(client, api_version, kind).await? {
+                return Ok(found);
             }
-            if attempt > 0 && started.elapsed() > Self::PATIENCE {
-                let hint = suggest(kind, served.iter().map(|served| &served.kind));
+            if started.elapsed() > Self::PATIENCE {
+                let hint = suggest(kind, self.0.borrow()[api_version].iter().map(|served| &served.kind));
                 bail!(
                     "the cluster serves no kind `{kind}` in {api_version} ({hint}); \
                      a custom kind needs its CRD made in an earlier phase"
                 );
             }
-            tokio::time::sleep(Duration::from_millis(50) * attempt).await;
-            let mut served = Self::ask(client, api_version).await?;
-            served.retain(|served| !served.name.contains('/'));
-            self.0.borrow_mut().insert(api_version.to_owned(), served);
+            tokio::time::sleep(pause).await;
+            pause += Duration::from_millis(50);
+            self.refresh(client, api_version).await?;
         }
-        unreachable!("patience ends long before the attempts do")
+    }
+
+    /// The same at once, and absent if the cluster does not serve the kind yet.
+    pub async fn look_up(&self, client: &Client, api_version: &str, kind: &str) -> Result<Option<Resource>> {
+        if !self.0.borrow().contains_key(api_version) {
+            self.refresh(client, api_version).await?;
+        }
+        let known = self.0.borrow();
+        let found = known[api_version].iter().find(|served| served.kind == kind);
+        Ok(found.map(|found| Resource::new(api_version, &found.name, kind, found.namespaced)))
+    }
+
+    async fn refresh(&self, client: &Client, api_version: &str) -> Result<()> {
+        let mut served = Self::ask(client, api_version).await?;
+        served.retain(|served| !served.name.contains('/'));
+        self.0.borrow_mut().insert(api_version.to_owned(), served);
+        Ok(())
     }
 
     /// The `apiVersion` of an Eviction: `policy/v1` from Kubernetes 1.22, and a beta before.

@@ -19,6 +19,7 @@ use super::{
 const WATCH_SECONDS: u64 = 290;
 const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS + 10);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
+const MAX_RESTARTS: usize = 5;
 /// Pages are sized in bytes, so that memory does not depend on the objects' size.
 const PAGE_BYTES: usize = 2 << 20;
 
@@ -85,8 +86,24 @@ pub struct PageMetadata {
     pub next: String,
 }
 
+/// Lists all of something. If the server forgets the list's snapshot between two pages, it starts again.
+pub async fn collect<T>(
+    client: &Client,
+    call: &Call,
+    keep: impl Fn(&[u8]) -> Result<Option<T>, Failure>,
+) -> Result<Vec<T>, Failure> {
+    let mut restarts = 0;
+    loop {
+        let mut kept = Vec::new();
+        match list(client, call, |json| keep(json).map(|item| kept.extend(item))).await {
+            Err(failure) if failure.is(StatusCode::GONE) && restarts < MAX_RESTARTS => restarts += 1,
+            outcome => return outcome.map(|_| kept),
+        }
+    }
+}
+
 /// Lists page by page, hands over each item's JSON, and returns the list's resource version.
-pub async fn list(
+async fn list(
     client: &Client,
     call: &Call,
     mut item: impl FnMut(&[u8]) -> Result<(), Failure>,
@@ -116,7 +133,11 @@ impl Watch {
     ) -> Result<Self, Failure> {
         let (namespace, version) = (namespace.to_owned(), String::new());
         let mut watch = Self { client, resource, namespace, selector, version, resumed: None.into(), stream: None };
-        watch.list(observer).await?;
+        let (mut listed, mut restarts) = (watch.list(observer).await, 0);
+        while listed.as_ref().is_err_and(|failure| failure.is(StatusCode::GONE)) && restarts < MAX_RESTARTS {
+            (listed, restarts) = (watch.relist(observer).await, restarts + 1);
+        }
+        listed?;
         watch.started().await
     }
 
@@ -132,7 +153,9 @@ impl Watch {
         // A kind that is new to the server is refused until its watch cache has filled.
         for _ in 0..50 {
             match self.request().await {
-                Err(failure) if failure.is_passing() => tokio::time::sleep(RETRY_PAUSE).await,
+                Err(failure) if failure.is_passing() || failure.is(StatusCode::UNAUTHORIZED) => {
+                    tokio::time::sleep(RETRY_PAUSE).await;
+                }
                 stream => return stream.map(|stream| Self { stream: Some(stream), ..self }),
             }
         }
@@ -159,11 +182,8 @@ impl Watch {
 
     async fn resume(&mut self, observer: &dyn Observer, broken: bool, expired: &mut bool) -> Result<(), Failure> {
         if *expired {
-            let began = Instant::now();
-            self.resumed.set(Some(began));
-            observer.relisting(&self.resource);
-            self.list(observer).await?;
-            observer.relisted(&self.resource, began);
+            self.resumed.set(Some(Instant::now()));
+            self.relist(observer).await?;
             *expired = false;
         }
         let mut stream = match self.stream.take() {
@@ -181,6 +201,14 @@ impl Watch {
         let call = call.query("resourceVersion", &self.version).query("allowWatchBookmarks", "true");
         let sent = self.client.send(call.query("timeoutSeconds", WATCH_SECONDS.to_string()));
         tokio::time::timeout(Duration::from_secs(30), sent).await.map_err(Failure::unanswered)?
+    }
+
+    async fn relist(&mut self, observer: &dyn Observer) -> Result<(), Failure> {
+        let began = Instant::now();
+        observer.relisting(&self.resource);
+        self.list(observer).await?;
+        observer.relisted(&self.resource, began);
+        Ok(())
     }
 
     async fn list(&mut self, observer: &dyn Observer) -> Result<(), Failure> {

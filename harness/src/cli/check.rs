@@ -1,75 +1,53 @@
-//! `planebench check`, and the flags that choose what `run` runs.
-
-use std::{fmt::Write as _, path::PathBuf};
+//! `planebench check`.
 
 use anyhow::Result;
+use serde_json::json;
 
-use super::print;
+use super::{
+    print,
+    what::{self, Planned, blind_spots},
+};
 use crate::{
-    cluster::binaries,
-    exit::{Exit, bad_input},
-    scenario::{
-        plan::{Choices, Plan},
-        variant::{Assignment, VariantFlag},
+    api::{
+        call::METRICS_PATH,
+        rights::{self, Right},
     },
+    exit::Exit,
+    run::preflight,
+    scenario::venue::Venue,
 };
 
 #[derive(clap::Args)]
-#[group(skip)]
 pub struct Args {
-    /// A built-in scenario's name, or a file
-    scenario: String,
-    /// Give a parameter a value; repeatable
-    #[arg(long = "set", value_name = "PARAM=VALUE")]
-    params: Vec<Assignment>,
-    /// Replace the scenario's variants; the same NAME again adds a key, and the first is the baseline
-    #[arg(long = "variant", value_name = "NAME:KEY=VALUE", allow_hyphen_values = true)]
-    variants: Vec<VariantFlag>,
-    /// Run every variant at each of these values
-    #[arg(long, value_name = "KEY=A,B,C")]
-    sweep: Option<Assignment>,
-    /// Count requests by component, verb and resource, from the apiserver's audit log
-    #[arg(long, conflicts_with_all = ["kubeconfig", "context"])]
-    audit: bool,
-    /// Use a cluster from this file, in place of a local control plane
-    #[arg(long, value_name = "FILE", help_heading = "A named cluster")]
-    pub kubeconfig: Option<PathBuf>,
-    /// Use this context, from --kubeconfig or else from your own kubeconfig
-    #[arg(long, value_name = "NAME", help_heading = "A named cluster")]
-    pub context: Option<String>,
+    /// Print the least RBAC that it needs on a named cluster, bound to this user
+    #[arg(long, value_name = "USER", num_args = 0..=1, require_equals = true, default_missing_value = "planebench")]
+    rbac: Option<String>,
+    #[command(flatten)]
+    what: what::Args,
 }
 
-impl Args {
-    pub fn names_cluster(&self) -> bool {
-        self.kubeconfig.is_some() || self.context.is_some()
+pub async fn run(Args { rbac, what }: Args) -> Result<Exit> {
+    let Some(user) = rbac else {
+        let Planned { text, order, .. } = what.plan(what.place.venue())?;
+        let cluster = order.map(|order| format!("{}\n{}\n", order.describe(), blind_spots(order.provider)));
+        return print(&(text + &cluster.unwrap_or_default()));
+    };
+    let (plan, namespace) = (what.plan(Venue::Named)?.plan, what.place.namespace.as_deref());
+    let mut needed = preflight::needed(&plan, namespace, None).await?;
+    // A run works without these, and then lacks those components' metrics.
+    needed.extend(Right::each("get", "", METRICS_PATH, "").filter(|_| namespace.is_none()));
+    for observed in plan.scenario.observe.values() {
+        let wanted = [("list", "pods"), ("create get", "pods/portforward")];
+        let token = observed.service_account.as_ref().map(|_| ("create", "serviceaccounts/token"));
+        needed.extend(
+            wanted
+                .into_iter()
+                .chain(token)
+                .flat_map(|(verbs, resource)| Right::each(verbs, "", resource, &observed.namespace)),
+        );
     }
-
-    /// The plan, and its text with the downloads that it needs.
-    pub fn plan(&self) -> Result<(Plan, String)> {
-        let choices = Choices {
-            params: self.params.clone(),
-            variants: self.variants.clone(),
-            sweep: self.sweep.clone(),
-            audit: self.audit,
-            named_cluster: self.names_cluster(),
-        };
-        let plan = Plan::new(&self.scenario, &choices).map_err(bad_input)?;
-        let (mut text, mut downloads) = (plan.describe(), Vec::new());
-        for plane in plan.variants.iter().filter_map(|variant| variant.plane.as_ref()) {
-            for download in binaries::inspect(plane)? {
-                if !downloads.contains(&download) {
-                    writeln!(text, "download: {download}")?;
-                    downloads.push(download);
-                }
-            }
-        }
-        if downloads.is_empty() {
-            text.push_str("downloads: none\n");
-        }
-        Ok((plan, text))
-    }
-}
-
-pub fn run(args: &Args) -> Result<Exit> {
-    print(&args.plan()?.1)
+    let name: String = plan.scenario.name.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '-').collect();
+    let subject = json!({ "apiGroup": "rbac.authorization.k8s.io", "kind": "User", "name": user });
+    let documents = rights::as_rbac(&needed, &format!("planebench-{name}"), &subject);
+    print(&documents.iter().map(serde_saphyr::to_string).collect::<Result<Vec<_>, _>>()?.join("---\n"))
 }

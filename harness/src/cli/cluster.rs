@@ -81,8 +81,7 @@ fn up(args: &Up) -> Result<()> {
     let plane = control_plane(args).map_err(bad_input)?;
     let binaries = binaries::fetch(&plane, &|line| eprintln!("{line}"))?;
     if args.supervise {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        return runtime.block_on(state.supervise(&plane, &binaries));
+        return super::on_one_thread(async move { state.supervise(&plane, &binaries).await });
     }
 
     let mut supervisor = Command::new(env::current_exe()?);

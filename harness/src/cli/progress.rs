@@ -1,13 +1,13 @@
 //! Shows how a run is going: one live line on a terminal, and a plain line now and then in a log.
 
 use std::{
-    cell::Cell,
-    io::Write,
+    cell::{Cell, RefCell},
     time::{Duration, Instant},
 };
 
 use indicatif::{ProgressBar, ProgressStyle};
 
+use super::warn;
 use crate::run::Progress;
 
 const LOG_EVERY: Duration = Duration::from_secs(10);
@@ -15,20 +15,28 @@ const LOG_EVERY: Duration = Duration::from_secs(10);
 pub struct Display {
     line: ProgressBar,
     logged: Cell<Instant>,
+    pub last_words: RefCell<Vec<String>>,
 }
 
 impl Display {
     pub fn new() -> anyhow::Result<Self> {
         let line = ProgressBar::new_spinner().with_style(ProgressStyle::with_template("{spinner} {wide_msg}")?);
-        Ok(Self { line, logged: Instant::now().into() })
+        Ok(Self { line, logged: Instant::now().into(), last_words: RefCell::default() })
+    }
+
+    pub fn finish(&self) {
+        self.line.finish_and_clear();
     }
 }
 
 impl Progress for Display {
     fn say(&self, text: &str) {
         self.logged.set(Instant::now());
-        // A closed pipe must not end a run before its clean-up.
-        self.line.suspend(|| drop(writeln!(std::io::stderr(), "{text}")));
+        self.line.suspend(|| warn(text));
+    }
+
+    fn say_last(&self, text: &str) {
+        self.last_words.borrow_mut().push(text.to_owned());
     }
 
     fn status(&self, text: &dyn Fn() -> String) {
@@ -38,11 +46,5 @@ impl Progress for Display {
         } else if self.logged.get().elapsed() >= LOG_EVERY {
             self.say(&format!("  {}", text()));
         }
-    }
-}
-
-impl Drop for Display {
-    fn drop(&mut self) {
-        self.line.finish_and_clear();
     }
 }

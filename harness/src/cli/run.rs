@@ -1,28 +1,34 @@
 //! `planebench run`.
 
-use std::{io::IsTerminal, num::NonZeroU32, path::PathBuf};
+use std::{num::NonZeroU32, path::PathBuf, rc::Rc};
 
 use anyhow::{Result, anyhow, bail, ensure};
 
-use super::{check, print, progress::Display};
+use super::{
+    consent, print,
+    progress::Display,
+    warn,
+    what::{self, Planned, blind_spots},
+};
 use crate::{
-    cluster::named::NamedCluster,
-    collect::profiles::Asked,
+    collect::{
+        profiles::Asked,
+        prometheus::{self, Prometheus},
+    },
     exit::{Exit, bad_input},
     input::suggest,
     report,
     results::store::Results,
-    run::{self, Options, Progress},
+    run::{self, Ground, Options, Progress, preflight},
     scenario::{
         controller::{METRICS, PPROF},
         plan::{Plan, Variant},
+        venue::Venue,
     },
 };
 
 #[derive(clap::Args)]
 pub struct Args {
-    #[command(flatten)]
-    what: check::Args,
     /// Trials of each variant [default: the scenario's, else 1]
     #[arg(long, value_name = "N")]
     repeats: Option<NonZeroU32>,
@@ -36,59 +42,54 @@ pub struct Args {
     #[arg(long)]
     gate: bool,
     /// Take profiles of a Go component in the measured phases, as in controller-manager:cpu,heap; repeatable
-    #[arg(long = "profile", value_name = "COMPONENT:KINDS", conflicts_with_all = ["kubeconfig", "context"])]
+    #[arg(long = "profile", value_name = "COMPONENT:KINDS")]
     profiles: Vec<Asked>,
-    /// Leave the run's objects on the cluster
-    #[arg(long, help_heading = "A named cluster")]
+    /// Leave the run's objects, and a cluster that it made
+    #[arg(long)]
     keep: bool,
-    /// Do not ask before running on it
-    #[arg(long, help_heading = "A named cluster")]
+    /// Do not ask before loading a named cluster, or making one that costs money
+    #[arg(long)]
     yes: bool,
     /// Permit what could disturb its other tenants
     #[arg(long, value_delimiter = ',', value_name = "WHAT", help_heading = "A named cluster")]
     allow: Vec<Allow>,
+    #[command(flatten)]
+    what: what::Args,
+    #[command(flatten)]
+    prometheus: prometheus::Settings,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Allow {
     SimulatedNodes,
+    Controllers,
 }
 
-pub fn run(args: Args) -> Result<Exit> {
-    // One thread costs a third less CPU for each request than a pool does.
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build_local(tokio::runtime::LocalOptions::default())?;
-    // Waking a task costs nothing, while waking the future given to `block_on` costs a system call.
-    let outcome = runtime.block_on(runtime.spawn_local(execute(args)))?;
-    runtime.shutdown_background();
-    outcome
-}
-
-async fn execute(args: Args) -> Result<Exit> {
-    let (plan, text) = args.what.plan()?;
-    args.refuse_misuse(&plan).map_err(bad_input)?;
+pub async fn run(args: Args) -> Result<Exit> {
     let display = Display::new()?;
-    let named = if args.what.names_cluster() {
-        let cluster = NamedCluster::read(args.what.kubeconfig.as_deref(), args.what.context.as_deref()).await;
-        let cluster = cluster.map_err(bad_input)?;
-        display.say(&format!("{text}cluster: {}", cluster.address()));
-        args.get_consent().map_err(bad_input)?;
-        Some(cluster)
-    } else {
-        None
-    };
-    let options = Options {
-        repeats: args.repeats,
-        seed: args.seed,
-        out: args.out,
-        gate: args.gate,
-        keep: args.keep,
-        profiles: args.profiles,
-        named,
-    };
-    let dir = run::run(&plan, options, &display).await?;
-    drop(display);
+    let outcome = Box::pin(execute(args, &display)).await;
+    display.finish();
+    let last_words = display.last_words.take().join("\n");
+    if last_words.is_empty() {
+        return outcome;
+    }
+    let exit = outcome.unwrap_or_else(|error| {
+        warn(&format!("error: {error:#}"));
+        Exit::NoAnswer
+    });
+    warn(&format!("\n{last_words}"));
+    Ok(exit)
+}
+
+async fn execute(args: Args, display: &Display) -> Result<Exit> {
+    let planned = args.what.plan(args.what.place.venue())?;
+    args.refuse_misuse(&planned.plan).map_err(bad_input)?;
+    let prometheus = Prometheus::new(&args.prometheus).map_err(bad_input)?;
+    let ground = args.get_ground(&planned, prometheus.as_ref(), display).await?;
+    let Args { repeats, seed, out, gate, keep, profiles, what, .. } = args;
+    let options = Options { repeats, seed, out, gate, keep, profiles, workers: what.workers(), prometheus };
+    let dir = run::run(&planned.plan, ground, options, display).await?;
+    display.finish();
     let report = report::write_all(&Results::open(&dir)?)?;
     print(&format!("\n{}\nReport: {}\n", report.terminal(), dir.join("report.html").display()))?;
     Ok(report.exit())
@@ -124,32 +125,54 @@ impl Args {
             ensure!(families.len() > 1, "--gate compares variants, and there is only one; add one with --variant");
             ensure!(!plan.scenario.compare.metrics.is_empty(), "--gate needs the scenario to list `compare.metrics`");
         }
-        for needs in plan.variants.iter().map(|variant| &variant.needs).filter(|_| self.what.names_cluster()) {
-            if let Some(reason) = needs.own_cluster.first() {
-                bail!("this scenario cannot run on a named cluster: {reason}");
-            }
+        let is_local = plan.venue == Venue::LOCAL;
+        ensure!(is_local || self.profiles.is_empty(), "--profile needs a local control plane");
+        ensure!(!is_local || self.prometheus.url.is_none(), "a local control plane needs no --prometheus");
+        for Variant { needs, scenario, .. } in plan.variants.iter().filter(|_| plan.venue == Venue::Named) {
             ensure!(
                 !needs.simulated_nodes || self.allow.contains(&Allow::SimulatedNodes),
                 "this scenario adds simulated nodes, which can upset a cluster's autoscalers and DaemonSets; \
                  permit it with --allow simulated-nodes"
             );
+            ensure!(
+                scenario.controllers.is_empty() || self.allow.contains(&Allow::Controllers),
+                "this scenario installs controllers, which can act on the whole cluster; permit it with --allow controllers"
+            );
         }
         Ok(())
     }
 
-    fn get_consent(&self) -> Result<()> {
-        if self.yes {
-            return Ok(());
+    /// Shows the plan and gets consent, where the run needs it.
+    async fn get_ground(
+        &self,
+        planned: &Planned,
+        prometheus: Option<&Rc<Prometheus>>,
+        display: &Display,
+    ) -> Result<Ground> {
+        let (Planned { plan, order, text }, place) = (planned, &self.what.place);
+        if plan.venue == Venue::Named {
+            let cluster = place.named_cluster().await?;
+            display.say(text.trim_end());
+            let surveyed =
+                preflight::inspect(cluster, plan, place.namespace.clone(), prometheus, &|line| display.say(line)).await;
+            // Whatever else is wrong, a run that could get no consent has bad input.
+            let surveyed = surveyed.map_err(|error| match consent::check_possible(self.yes) {
+                Ok(()) => error,
+                Err(refusal) => bad_input(anyhow!("{error:#}\n{refusal}")),
+            })?;
+            consent::ask("Send this load to that cluster?", self.yes).await?;
+            return Ok(Ground::Named(surveyed.into()));
         }
-        ensure!(
-            std::io::stdin().is_terminal(),
-            "this would load a named cluster, and there is no terminal to ask on; add --yes"
-        );
-        eprint!("Send this load to that cluster? [y/N] ");
-        let answer = std::io::stdin().lines().next().transpose()?.unwrap_or_default();
-        ["y", "yes"]
-            .contains(&answer.trim().to_lowercase().as_str())
-            .then_some(())
-            .ok_or_else(|| anyhow!("nothing was started"))
+        let Some(mut order) = order.clone() else { return Ok(Ground::Local) };
+        let costs_money = plan.venue.cloud().is_some();
+        // Without consent, not even the CLI is started.
+        let logged_in =
+            if costs_money && consent::check_possible(self.yes).is_err() { Ok(()) } else { order.log_in().await };
+        logged_in.map_err(bad_input)?;
+        if costs_money {
+            display.say(&format!("{text}{}\n{}", order.describe(), blind_spots(order.provider)));
+            consent::ask("Make that cluster?", self.yes).await?;
+        }
+        Ok(Ground::Ordered(order))
     }
 }

@@ -123,6 +123,7 @@ fn locate_one(name: &str, build: &Build) -> Result<Located> {
         Build::Release(version) => {
             return Ok(Located::Release(Download { package: Package::of(name), version: version.clone() }));
         }
+        Build::Image(_) => anyhow::bail!("an image needs --provider kind; here, give a version or a path"),
         Build::Binary(path) => path.clone(),
         Build::Folder(folder) => program::find_in(folder, package::program_of(name))?,
     };
@@ -131,7 +132,7 @@ fn locate_one(name: &str, build: &Build) -> Result<Located> {
 }
 
 /// <https://kubernetes.io/releases/version-skew-policy/>
-fn check_skew(name: &str, own: &Version, apiserver: &Version) -> Result<()> {
+pub(super) fn check_skew(name: &str, own: &Version, apiserver: &Version) -> Result<()> {
     let (major, newest, oldest) = (apiserver.major, apiserver.minor, apiserver.minor.saturating_sub(1));
     if own.major == major && (oldest..=newest).contains(&own.minor) {
         return Ok(());

@@ -20,7 +20,8 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::{
     binaries::Binaries,
-    local::{LocalPlane, PrivateDir, write_private},
+    local::LocalPlane,
+    private_dir::{PrivateDir, write_private},
 };
 use crate::{
     exit::bad_input,
@@ -36,6 +37,15 @@ const LOGS: &str = "logs";
 const POLL: Duration = Duration::from_millis(100);
 const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// `PLANEBENCH_STATE`, else a folder under the user's state folder.
+pub fn state_root() -> Result<PathBuf> {
+    if let Some(root) = env::var_os("PLANEBENCH_STATE").filter(|root| !root.is_empty()) {
+        return Ok(root.into());
+    }
+    let base = etcetera::choose_base_strategy().context("set PLANEBENCH_STATE")?;
+    Ok(base.state_dir().unwrap_or_else(|| base.data_dir()).join("planebench"))
+}
+
 pub struct StateDir(PathBuf);
 
 impl StateDir {
@@ -43,18 +53,11 @@ impl StateDir {
         Ok(Self(std::path::absolute(path)?))
     }
 
-    /// A folder under `PLANEBENCH_STATE`, else under the user's state folder.
     pub fn named(name: &str) -> Result<Self> {
         if name.is_empty() || name.starts_with('.') || name.contains('/') {
             return Err(bad_input(anyhow!("`{name}` cannot name a cluster; use a plain word, or --dir for a path")));
         }
-        let root = if let Some(root) = env::var_os("PLANEBENCH_STATE").filter(|root| !root.is_empty()) {
-            PathBuf::from(root)
-        } else {
-            let base = etcetera::choose_base_strategy().context("set PLANEBENCH_STATE")?;
-            base.state_dir().unwrap_or_else(|| base.data_dir()).join("planebench")
-        };
-        Self::at(&root.join("clusters").join(name))
+        Self::at(&state_root()?.join("clusters").join(name))
     }
 
     pub fn path(&self) -> &Path {
@@ -100,7 +103,7 @@ impl StateDir {
             write_private(&self.kubeconfig(), fs::read(local.admin_kubeconfig())?)?;
             // Fails if `up` was interrupted, and then nobody wants the control plane.
             writeln!(io::stdout(), "ready")?;
-            Err(local.died().await)
+            Err(local.family.died().await)
         };
         let unwanted = async {
             while self.0.join(RUNNING).exists() {

@@ -1,16 +1,11 @@
 //! A control plane of child processes on loopback, fresh for each trial.
 
 mod audit;
-mod client;
-mod controller;
-mod credentials;
+pub(super) mod credentials;
 pub(super) mod flags;
-mod port;
-mod private_dir;
-mod readiness;
+pub(super) mod readiness;
 
 use std::{
-    env,
     fs::{self, File},
     net::{Ipv4Addr, TcpListener},
     path::{Path, PathBuf},
@@ -19,32 +14,28 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use futures_util::future::{OptionFuture, select_all};
+
 use indexmap::IndexMap;
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 
 pub use self::{
     audit::Audit,
     credentials::{LOAD_GROUP, LOAD_USER},
-    port::Port,
-    private_dir::{PrivateDir, write_private},
 };
-use self::{client::Client, credentials::STORAGE, flags::Wiring};
-use super::{binaries::Binaries, process::Process};
+use self::{credentials::STORAGE, flags::Wiring};
+use super::{binaries::Binaries, family::Family, private_dir::PrivateDir, process::Process};
 use crate::{
-    api::endpoint::read_kubeconfig,
+    api::{client::Client, endpoint::read_kubeconfig, port::Port},
     results::record,
     scenario::component::{APISERVER, CONTROLLER_MANAGER, Component, ControlPlane, ETCD, SCHEDULER},
 };
 
 /// Another process can take a port between our choosing it and a component's binding it.
 const PORT_ATTEMPTS: usize = 5;
-/// How long each component has to become ready, unless `PLANEBENCH_START_TIMEOUT` gives other seconds.
-const START_TIMEOUT: Duration = Duration::from_mins(1);
 
 /// Dropping it kills the components, then removes their data and credentials.
 pub struct LocalPlane {
-    processes: Vec<Process>,
+    pub family: Family,
     records: Vec<record::Component>,
     ports: IndexMap<&'static str, u16>,
     admin_kubeconfig: PathBuf,
@@ -105,13 +96,20 @@ impl LocalPlane {
         self.dir.path()
     }
 
-    /// Where the controller-manager or the scheduler serves `/metrics` and `/debug/pprof` to the admin.
-    pub fn metrics_url(&self, component: &str) -> Option<String> {
-        self.ports.get(component).filter(|_| matches!(component, CONTROLLER_MANAGER | SCHEDULER)).copied().map(url)
+    /// The admin's way to the apiserver, the controller-manager or the scheduler. Absent if it does not run.
+    pub async fn client(&self, component: &str) -> Result<Option<Client>> {
+        let Some(&port) = self.ports.get(component) else { return Ok(None) };
+        let mut config = self.admin_config().await?;
+        config.cluster_url = url(port).parse()?;
+        Client::connect(&config).await.map(Some)
     }
 
-    pub fn processes(&self) -> &[Process] {
-        &self.processes
+    pub async fn admin_config(&self) -> Result<kube::Config> {
+        read_kubeconfig(Some(&self.admin_kubeconfig), None).await
+    }
+
+    pub fn admin_token(&self) -> Result<String> {
+        credentials::admin_token(self.dir.path())
     }
 
     pub fn records(&self) -> Vec<record::Component> {
@@ -124,18 +122,12 @@ impl LocalPlane {
 
     /// Where each of its own four components serves `/debug/pprof`.
     pub async fn pprof_ports(&self) -> Result<IndexMap<String, Port>> {
-        let mut ports = IndexMap::new();
+        let (mut ports, admin, token) = (IndexMap::new(), self.admin_config().await?, self.admin_token()?);
         for (&name, &number) in &self.ports {
-            let port = if name == ETCD { self.etcd_port()? } else { self.port_as_admin(number, true).await? };
-            ports.insert(name.to_owned(), port);
+            let port = if name == ETCD { self.etcd_port() } else { Port::plain(number).secured(&admin, Some(&token)) };
+            ports.insert(name.to_owned(), port?);
         }
         Ok(ports)
-    }
-
-    async fn port_as_admin(&self, number: u16, verify: bool) -> Result<Port> {
-        let mut config = read_kubeconfig(Some(&self.admin_kubeconfig), None).await?;
-        config.accept_invalid_certs = !verify;
-        Port::secure(number, &config, Some(&credentials::admin_token(self.dir.path())?))
     }
 
     fn etcd_port(&self) -> Result<Port> {
@@ -144,18 +136,7 @@ impl LocalPlane {
         config.root_cert = Some(vec![CertificateDer::from_pem_file(file(STORAGE.authority))?.to_vec()]);
         config.auth_info.client_certificate = Some(file(STORAGE.certificate).display().to_string());
         config.auth_info.client_key = Some(file(STORAGE.key).display().to_string());
-        Port::secure(self.ports[ETCD], &config, None)
-    }
-
-    /// Resolves when any component exits, or a controller is denied a request. Cancel-safe.
-    pub async fn died(&self) -> anyhow::Error {
-        let exits = select_all(self.processes.iter().map(|process| Box::pin(process.exited())));
-        tokio::select! {
-            // A denial explains the exit that it causes.
-            biased;
-            Some(denial) = OptionFuture::from(self.audit.as_ref().map(|(audit, _)| audit.denial())) => denial,
-            (status, index, _) = exits => self.processes[index].failure(&format!("exited ({status})")),
-        }
+        Port::plain(self.ports[ETCD]).secured(&config, None)
     }
 
     async fn attempt(launch: &Launch<'_>) -> Result<Self> {
@@ -167,7 +148,7 @@ impl LocalPlane {
         let (ports, etcd_peer) = free_ports(plane)?;
         credentials::write(dir.path(), &url(ports[APISERVER]))?;
         let mut local = Self {
-            processes: Vec::new(),
+            family: Family::default(),
             records: Vec::new(),
             ports,
             admin_kubeconfig: credentials::kubeconfig_path(dir.path(), credentials::ADMIN),
@@ -178,21 +159,19 @@ impl LocalPlane {
         let spawn = |local: &mut Self, name, component| local.spawn(launch, name, component, etcd_peer);
 
         spawn(&mut local, ETCD, &plane.etcd)?;
-        local.ready(ETCD, readiness::listening(local.ports[ETCD])).await?;
+        local.family.ready(ETCD, readiness::listening(local.ports[ETCD])).await?;
         spawn(&mut local, APISERVER, &plane.apiserver)?;
-        let api = local.client(APISERVER).await?;
-        local.ready(APISERVER, readiness::apiserver(&api, plane)).await?;
+        let api = local.client(APISERVER).await?.context("the apiserver has no port")?;
+        local.family.ready(APISERVER, readiness::apiserver(&api, plane)).await?;
 
         for (name, component) in plane.components().filter(|(name, _)| !matches!(*name, ETCD | APISERVER)) {
             spawn(&mut local, name, component)?;
         }
-        if plane.scheduler.is_some() {
-            let own = local.client(SCHEDULER).await?;
-            local.ready(SCHEDULER, readiness::scheduler(&api, &own)).await?;
+        if let Some(own) = local.client(SCHEDULER).await? {
+            local.family.ready(SCHEDULER, readiness::scheduler(&api, &own)).await?;
         }
-        if let Some(component) = &plane.controller_manager {
-            let own = local.client(CONTROLLER_MANAGER).await?;
-            local.ready(CONTROLLER_MANAGER, readiness::controller_manager(&api, &own, component)).await?;
+        if let Some((own, component)) = local.client(CONTROLLER_MANAGER).await?.zip(plane.controller_manager.as_ref()) {
+            local.family.ready(CONTROLLER_MANAGER, readiness::controller_manager(&api, &own, component)).await?;
         }
         Ok(local)
     }
@@ -207,56 +186,21 @@ impl LocalPlane {
         let mut command = Command::new(&binary.path);
         command.args(&flags);
         flags::set_environment(&mut command, name, component);
-        self.processes.push(Process::spawn(name, command, &launch.log(name))?);
+        self.family.processes.push(Process::spawn(name, command, &launch.log(name))?);
         self.records.push(record::Component {
             name: name.to_owned(),
             version: binary.version.as_ref().map(ToString::to_string),
             source: binary.source.clone(),
             sha256: Some(binary.sha256.clone()),
-            flags,
+            // The folder's name is random, and it goes with the trial.
+            flags: flags.iter().map(|flag| flag.replace(&*self.dir.path().to_string_lossy(), "$PRIVATE")).collect(),
             profiled: Vec::new(),
         });
         Ok(())
     }
-
-    async fn client(&self, component: &str) -> Result<Client> {
-        Client::new(&self.admin_kubeconfig, &url(self.ports[component])).await
-    }
-
-    async fn ready(&self, name: &str, probe: impl Future<Output = Result<()>>) -> Result<()> {
-        self.ready_when(name, "", probe).await
-    }
-
-    /// Waits for `probe`, unless a component exits or time runs out first. `lacking` ends the latter's sentence.
-    async fn ready_when(&self, name: &str, lacking: &str, probe: impl Future<Output = Result<()>>) -> Result<()> {
-        let seconds = env::var("PLANEBENCH_START_TIMEOUT").ok().and_then(|seconds| seconds.parse().ok());
-        let patience = seconds.map_or(START_TIMEOUT, Duration::from_secs);
-        let problem = tokio::select! {
-            biased;
-            error = self.died() => return Err(error),
-            outcome = tokio::time::timeout(patience, probe) => match outcome {
-                Ok(Ok(())) => return Ok(()),
-                Ok(Err(error)) => format!("did not become ready: {error:#}"),
-                Err(_) => format!("was not ready after {} s{lacking}", patience.as_secs()),
-            },
-        };
-        // A request that fails because a component is dying should be reported as that death.
-        if let Ok(error) = tokio::time::timeout(Duration::from_millis(200), self.died()).await {
-            return Err(error);
-        }
-        let process = self.processes.iter().find(|process| process.name() == name);
-        Err(process.with_context(|| format!("{name} was not started"))?.failure(&problem))
-    }
 }
 
-impl Drop for LocalPlane {
-    fn drop(&mut self) {
-        // Clients before their servers, so that no log ends in connection errors.
-        while self.processes.pop().is_some() {}
-    }
-}
-
-fn url(port: u16) -> String {
+pub(super) fn url(port: u16) -> String {
     format!("https://127.0.0.1:{port}")
 }
 

@@ -1,27 +1,19 @@
-//! A cluster that the user points at, which planebench did not create and must not harm.
+//! The way to a cluster that a kubeconfig names: the user's own, or one that a provider has made.
 
 use std::{
     ffi::OsString,
     path::{Path, PathBuf},
-    rc::Rc,
 };
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::local::{PrivateDir, write_private};
-use crate::{
-    api::{
-        call::Call,
-        client::Client,
-        endpoint::{Endpoint, read_kubeconfig},
-    },
-    results::record,
-    scenario::component::APISERVER,
-};
+use super::private_dir::{PrivateDir, write_private};
+use crate::api::{call::Call, client::Client, endpoint::read_kubeconfig};
 
 pub struct NamedCluster {
-    pub endpoint: Rc<Endpoint>,
+    pub client: Client,
+    pub config: kube::Config,
     /// The files that a program's `KUBECONFIG` must list to reach the same cluster.
     kubeconfigs: Vec<PathBuf>,
     _context_file: Option<PrivateDir>,
@@ -30,7 +22,7 @@ pub struct NamedCluster {
 impl NamedCluster {
     /// Reads the kubeconfig, and sends nothing.
     pub async fn read(file: Option<&Path>, context: Option<&str>) -> Result<Self> {
-        let endpoint = Rc::new(Endpoint::new(&read_kubeconfig(file, context).await?)?);
+        let config = read_kubeconfig(file, context).await?;
         let own = std::env::var_os("KUBECONFIG").map(|list| std::env::split_paths(&list).collect());
         let usual = || std::env::home_dir().map(|home| home.join(".kube/config")).into_iter().collect();
         let files: Vec<PathBuf> = file.map(|file| vec![file.to_owned()]).or(own).unwrap_or_else(usual);
@@ -45,30 +37,36 @@ impl NamedCluster {
             )?;
             kubeconfigs.insert(0, path);
         }
-        Ok(Self { endpoint, kubeconfigs, _context_file: context_file })
+        Ok(Self { client: Client::connect(&config).await?, config, kubeconfigs, _context_file: context_file })
     }
 
-    /// Without any password that the URL may hold.
-    pub fn address(&self) -> String {
-        let authority = self.endpoint.url().authority().map(http::uri::Authority::as_str).unwrap_or_default();
-        format!("https://{}", authority.rsplit('@').next().unwrap_or_default())
+    /// For a kubeconfig that a provider's CLI wrote. Its plugin keeps its cache beside it, and not in `~/.kube`.
+    pub async fn read_private(file: &Path) -> Result<Self> {
+        let mut config = read_kubeconfig(Some(file), None).await?;
+        if let Some(plugin) = &mut config.auth_info.exec {
+            let variable = [("name", "KUBECONFIG".to_owned()), ("value", file.display().to_string())];
+            plugin.env.get_or_insert_default().push(variable.map(|(key, value)| (key.to_owned(), value)).into());
+        }
+        Ok(Self {
+            client: Client::connect(&config).await?,
+            config,
+            kubeconfigs: vec![file.to_owned()],
+            _context_file: None,
+        })
     }
 
     pub fn kubeconfig(&self) -> Result<OsString> {
         Ok(std::env::join_paths(&self.kubeconfigs)?)
     }
 
-    pub async fn describe(&self, client: &Client) -> Result<record::Component> {
-        let answer =
-            client.insist(Call::path("/version")).await.with_context(|| format!("cannot reach {}", self.address()))?;
-        let version = serde_json::from_slice::<Value>(&answer)?["gitVersion"]
-            .as_str()
-            .map(|version| version.trim_start_matches('v').to_owned());
-        Ok(record::Component {
-            name: APISERVER.to_owned(),
-            version,
-            source: "cluster".to_owned(),
-            ..Default::default()
-        })
+    /// For port-forwarding, which needs HTTP/1.1.
+    pub fn forwarder(&self) -> Result<kube::Client> {
+        Ok(self.config.clone().try_into()?)
+    }
+
+    pub async fn version(&self) -> Result<String> {
+        let answer = self.client.read::<Value>(Call::path("/version")).await;
+        let answer = answer.with_context(|| format!("cannot reach {}", self.client.address()))?;
+        Ok(answer["gitVersion"].as_str().unwrap_or_default().trim_start_matches('v').to_owned())
     }
 }

@@ -38,10 +38,21 @@ pub struct Process {
 impl Process {
     /// Starts `command` with no input, appending its output to `log`. Needs no async runtime.
     pub fn spawn(name: &str, command: impl Into<tokio::process::Command>, log: &Path) -> Result<Self> {
+        Self::spawn_to(name, command, None, log)
+    }
+
+    /// The same, with its standard output in a file of its own, if one is given.
+    pub fn spawn_to(
+        name: &str,
+        command: impl Into<tokio::process::Command>,
+        answer: Option<File>,
+        log: &Path,
+    ) -> Result<Self> {
         let mut command = command.into().into_std();
         let output = File::options().create(true).append(true).open(log);
         let output = output.with_context(|| format!("cannot write {}", log.display()))?;
-        command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output).process_group(0);
+        let answer = answer.map_or_else(|| output.try_clone(), Ok)?;
+        command.stdin(Stdio::null()).stdout(answer).stderr(output).process_group(0);
         let mut child =
             command.spawn().with_context(|| format!("cannot start {name} ({})", command.get_program().display()))?;
         let pid = Pid::from_child(&child);
@@ -81,6 +92,12 @@ impl Process {
             thread::sleep(Duration::from_millis(5));
         }
         self.status.get().copied()
+    }
+
+    /// Fails with the end of its log, unless it exits 0.
+    pub async fn succeeded(&self) -> Result<()> {
+        let status = self.exited().await;
+        if status.success() { Ok(()) } else { Err(self.failure(&format!("failed ({status})"))) }
     }
 
     /// The last lines that it printed.

@@ -14,18 +14,42 @@ pub struct Parser<'a> {
     wanted: &'a Wanted,
     /// The start of the last unwanted line, up to and including the end of its name. Lines come in families.
     skipping: Vec<u8>,
-    pub readings: BTreeMap<&'a str, Reading>,
+    pub scrape: Scrape,
+}
+
+/// What one process reported at one time.
+#[derive(Default)]
+pub struct Scrape {
+    pub readings: BTreeMap<String, Reading>,
+    /// Of the whole answer.
     pub bytes: usize,
+}
+
+impl Scrape {
+    /// Series whose kept labels are the same are added up.
+    pub fn add(&mut self, metric: &str, labels: String, value: f64) {
+        // NaN is how a summary says that it has no value.
+        if value.is_finite() {
+            *self.readings.entry(metric.to_owned()).or_default().entry(labels).or_default() += value;
+        }
+    }
+}
+
+/// As `series.csv` writes them, where a semicolon separates labels.
+pub fn join_labels(mut labels: Vec<(&str, &str)>) -> String {
+    labels.sort_unstable();
+    let labels: Vec<_> = labels.iter().map(|(name, value)| format!("{name}={}", value.replace(';', ","))).collect();
+    labels.join(";")
 }
 
 impl<'a> Parser<'a> {
     pub fn new(wanted: &'a Wanted) -> Self {
-        Self { wanted, skipping: b"#".to_vec(), readings: BTreeMap::new(), bytes: 0 }
+        Self { wanted, skipping: b"#".to_vec(), scrape: Scrape::default() }
     }
 
     /// Fails with the line, if it is wanted and is not a sample.
     pub fn line(&mut self, line: &[u8]) -> Result<(), String> {
-        self.bytes += line.len() + 1;
+        self.scrape.bytes += line.len() + 1;
         if line.starts_with(&self.skipping) {
             return Ok(());
         }
@@ -37,10 +61,7 @@ impl<'a> Parser<'a> {
         };
         let sample = str::from_utf8(&line[end..]).ok().and_then(|rest| sample(rest, kept.as_ref()));
         let (labels, value) = sample.ok_or_else(|| format!("not a sample: {:.200}", String::from_utf8_lossy(line)))?;
-        // NaN is how a summary says that it has no value.
-        if value.is_finite() {
-            *self.readings.entry(name).or_default().entry(labels).or_default() += value;
-        }
+        self.scrape.add(name, labels, value);
         Ok(())
     }
 }
@@ -66,10 +87,7 @@ fn sample(text: &str, kept: Option<&BTreeSet<String>>) -> Option<(String, f64)> 
         }
         rest = rest.split_once('}')?.1;
     }
-    labels.sort_unstable();
-    // In `series.csv`, a semicolon separates labels.
-    let labels: Vec<_> = labels.iter().map(|(name, value)| format!("{name}={}", value.replace(';', ","))).collect();
-    Some((labels.join(";"), rest.split_whitespace().next()?.parse().ok()?))
+    Some((join_labels(labels), rest.split_whitespace().next()?.parse().ok()?))
 }
 
 #[cfg(test)]
@@ -80,7 +98,7 @@ mod tests {
         let wanted = Wanted::from([("m".to_owned(), kept.map(|kept| kept.iter().map(|&name| name.into()).collect()))]);
         let mut parser = Parser::new(&wanted);
         text.lines().try_for_each(|line| parser.line(line.as_bytes()))?;
-        Ok(parser.readings.remove("m").unwrap_or_default().into_iter().collect())
+        Ok(parser.scrape.readings.remove("m").unwrap_or_default().into_iter().collect())
     }
 
     #[test]

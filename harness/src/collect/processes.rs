@@ -93,7 +93,7 @@ impl HostMemory {
 }
 
 /// Exact, where other processes' is counted in ticks of 10 ms.
-fn own_cpu() -> Duration {
+pub fn own_cpu() -> Duration {
     clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default()
 }
 

@@ -11,7 +11,7 @@ use tokio::{task::JoinSet, time::timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    cluster::local::Port,
+    api::port::Port,
     results::profiles::{self, Kind},
     workload::stage::Stage,
 };

@@ -10,17 +10,15 @@ use http::StatusCode;
 use tokio::time::Instant;
 
 use super::{
-    exposition::{Parser, Wanted},
+    exposition::Wanted,
     processes::{CPU, RSS},
+    prometheus::FRESH_TIMEOUT,
     reconciles,
+    replicas::{self, STARTED, Start},
+    source::{Source, TIMEOUT},
 };
 use crate::{
-    api::{
-        call::{Call, Label},
-        client::Client,
-        failure::Failure,
-    },
-    cluster::local::Port,
+    api::{call::Label, client::Client, failure::Failure},
     measure::series::{Reading, Series},
     scenario::component::APISERVER,
 };
@@ -38,7 +36,8 @@ pub const FAIRNESS_REJECTED: &str = "apiserver_flowcontrol_rejected_requests_tot
 pub const FAIRNESS_WAIT_SUM: &str = "apiserver_flowcontrol_request_wait_duration_seconds_sum";
 pub const FAIRNESS_WAIT_COUNT: &str = "apiserver_flowcontrol_request_wait_duration_seconds_count";
 pub const HEAP: &str = "go_memstats_heap_inuse_bytes";
-const STARTED: &str = "process_start_time_seconds";
+pub const PROCESS_CPU: &str = "process_cpu_seconds_total";
+pub const PROCESS_RSS: &str = "process_resident_memory_bytes";
 
 /// What is read from every component, with the labels that are kept.
 const USUAL: &[(&str, &[&str])] = &[
@@ -63,39 +62,43 @@ const USUAL: &[(&str, &[&str])] = &[
     (STARTED, &[]),
 ];
 /// For a component that is not a local process: its own account of what the OS would tell.
-const SELF_REPORTED: [(&str, &str); 2] = [("process_cpu_seconds_total", CPU), ("process_resident_memory_bytes", RSS)];
+const SELF_REPORTED: [(&str, &str); 2] = [(PROCESS_CPU, CPU), (PROCESS_RSS, RSS)];
 
-const TIMEOUT: Duration = Duration::from_secs(30);
 /// A Go component spends about 14 ms of CPU on each megabyte of `/metrics`. This much a second is under 2% of a core.
 const BYTES_PER_SECOND: f64 = 1.25e6;
-
-#[derive(Clone)]
-pub enum Source {
-    /// It must share its count of requests with all the harness's clients of that server.
-    Api(Client),
-    Controller(Port),
-}
 
 pub struct Scraper {
     pub source: String,
     server: Source,
+    /// Of the apiserver, for its count of the harness's requests.
+    client: Client,
     wanted: Wanted,
     interval: Cell<Duration>,
-    /// Whether the interval may grow with the answer. Where variants are compared, it is one for all.
+    /// It is no process of this machine. Its interval may then grow with its answer.
     remote: bool,
     last_read: Cell<Option<Instant>>,
-    started: Cell<Option<f64>>,
+    /// Of the processes that gave the last reading.
+    started: RefCell<Vec<Start>>,
     /// The queues that have had work.
     busy: RefCell<HashSet<String>>,
     /// The credentials may not read it, so there is no point in asking again.
     denied: Cell<bool>,
     pub restarts: Cell<u64>,
+    /// A process came or went, so counts across that moment are not whole.
+    pub changed: Cell<bool>,
     /// Since they were last taken.
     pub warnings: RefCell<BTreeMap<&'static str, String>>,
 }
 
 impl Scraper {
-    pub fn new(source: &str, server: Source, interval: Duration, remote: bool, series: &Series) -> Self {
+    pub fn new(
+        source: &str,
+        server: Source,
+        client: Client,
+        interval: Duration,
+        remote: bool,
+        series: &Series,
+    ) -> Self {
         let usual =
             USUAL.iter().map(|(name, kept)| ((*name).into(), Some(kept.iter().map(|&label| label.into()).collect())));
         let mut wanted: Wanted = usual.collect();
@@ -108,14 +111,16 @@ impl Scraper {
         Self {
             source: source.to_owned(),
             server,
+            client,
             wanted,
             interval: interval.into(),
             remote,
             last_read: None.into(),
-            started: None.into(),
+            started: RefCell::default(),
             busy: RefCell::default(),
             denied: false.into(),
             restarts: 0.into(),
+            changed: false.into(),
             warnings: RefCell::default(),
         }
     }
@@ -126,38 +131,54 @@ impl Scraper {
         loop {
             due = (due + self.interval.get()).max(Instant::now());
             tokio::time::sleep_until(due).await;
-            self.read(series, TIMEOUT).await;
+            self.read(self.try_read(series), TIMEOUT).await;
         }
     }
 
     /// Reads for a phase's start, unless the previous phase's end was a moment ago.
     pub async fn read_first(&self, series: &RefCell<Series>) {
         if self.last_read.get().is_none_or(|read| read.elapsed() > Duration::from_secs(1)) {
-            self.read_edge(series, TIMEOUT).await;
+            self.read_edge(series, Duration::MAX).await;
         }
     }
 
     /// Reads for a phase's start or end. Without both, the phase has no figures from this source.
     pub async fn read_edge(&self, series: &RefCell<Series>, patience: Duration) {
-        if !self.read(series, patience.min(TIMEOUT)).await {
+        let fresh = async {
+            if let Source::Prometheus(feed) = &self.server {
+                feed.until_fresh().await?;
+            }
+            self.try_read(series).await
+        };
+        let limit = if matches!(self.server, Source::Prometheus(_)) { FRESH_TIMEOUT } else { TIMEOUT };
+        if !self.read(fresh, patience.min(limit)).await {
             self.forget(&mut series.borrow_mut());
         }
+    }
+
+    /// Whether its readings come at other times than the phases' edges, or from only some of its processes.
+    pub fn is_approximate(&self) -> bool {
+        matches!(self.server, Source::Prometheus(_)) || self.misses_replicas()
+    }
+
+    fn misses_replicas(&self) -> bool {
+        matches!(&self.server, Source::Replicas(replicas) if replicas.unseen() > 0)
     }
 
     pub fn was_read(&self) -> bool {
         self.last_read.get().is_some()
     }
 
-    fn forget(&self, series: &mut Series) {
+    pub fn forget(&self, series: &mut Series) {
         self.last_read.set(None);
         series.forget(&self.source, |metric| self.remote || self.wanted.contains_key(metric));
     }
 
-    async fn read(&self, series: &RefCell<Series>, timeout: Duration) -> bool {
+    async fn read(&self, reading: impl Future<Output = Result<(), Failure>>, timeout: Duration) -> bool {
         if self.denied.get() {
             return false;
         }
-        let read = tokio::time::timeout(timeout, self.try_read(series)).await;
+        let read = tokio::time::timeout(timeout, reading).await;
         let Err(failure) = read.unwrap_or_else(|_| Err(Failure::unanswered(format_args!("no answer in {timeout:?}"))))
         else {
             return true;
@@ -172,31 +193,14 @@ impl Scraper {
     async fn try_read(&self, series: &RefCell<Series>) -> Result<(), Failure> {
         // The server gathers its values when the request arrives, and then takes its time to send them.
         let (at, own) = (Instant::now(), self.own_requests());
-        let mut parser = Parser::new(&self.wanted);
-        let mut parse = |line: &[u8]| parser.line(line).map_err(Failure::malformed);
-        match &self.server {
-            Source::Api(client) => {
-                client.send(Call::path("/metrics").accept("text/plain")).await?.lines(TIMEOUT, parse).await?;
-            }
-            Source::Controller(port) => {
-                for line in port.get("/metrics").await?.split(|byte| *byte == b'\n') {
-                    parse(line)?;
-                    // The load loop shares this thread.
-                    tokio::task::consume_budget().await;
-                }
-            }
-        }
-        self.keep_sparse(parser.bytes);
-
-        let (mut readings, series) = (parser.readings, &mut *series.borrow_mut());
-        let started = readings.remove(STARTED).and_then(|reading| reading.into_values().next());
-        // A start time is worked out from the boot time, which can wobble by a second.
-        if self.started.replace(started).zip(started).is_some_and(|(before, now)| (now - before).abs() > 1.5) {
-            self.restarts.update(|restarts| restarts + 1);
-            self.forget(series);
-        }
+        let scrapes = self.server.read(&self.wanted).await?;
+        self.keep_sparse(scrapes.iter().map(|scrape| scrape.bytes).max().unwrap_or_default());
+        let series = &mut *series.borrow_mut();
+        self.notice_restarts(scrapes.iter().map(Start::of).collect(), series);
+        let mut readings = replicas::join(scrapes, &self.started.borrow());
         match readings.get_mut(REQUESTS) {
-            Some(counted) if self.source == APISERVER => {
+            // The harness's own requests may have gone to a replica that is not read.
+            Some(counted) if self.source == APISERVER && !self.misses_replicas() => {
                 for (labels, count) in counted.iter_mut() {
                     *count -= own.get(labels).unwrap_or(&0.0);
                 }
@@ -211,8 +215,10 @@ impl Scraper {
         }
         let busy = self.busy.borrow();
         for (metric, reading) in &readings {
-            let metric =
-                SELF_REPORTED.iter().find(|(name, _)| self.remote && name == metric).map_or(*metric, |(_, ours)| ours);
+            let metric = SELF_REPORTED
+                .iter()
+                .find(|(name, _)| self.remote && name == metric)
+                .map_or(metric.as_str(), |(_, ours)| ours);
             // A queue that is busy at a depth of 0 is worth seeing.
             let notable =
                 |labels: &str| !metric.starts_with("workqueue_") || (metric == QUEUE_DEPTH && busy.contains(labels));
@@ -221,6 +227,20 @@ impl Scraper {
         series.mark_complete(&self.source, at);
         self.last_read.set(Some(Instant::now()));
         Ok(())
+    }
+
+    fn notice_restarts(&self, now: Vec<Start>, series: &mut Series) {
+        let mut before = self.started.borrow_mut();
+        let gone = before.iter().filter(|start| !now.contains(start)).count();
+        if gone == 0 && now.len() == before.len() {
+            return;
+        }
+        if !before.is_empty() {
+            self.restarts.update(|restarts| restarts + gone as u64);
+            self.changed.set(true);
+            self.forget(series);
+        }
+        *before = now;
     }
 
     fn keep_sparse(&self, bytes: usize) {
@@ -236,8 +256,7 @@ impl Scraper {
     }
 
     fn own_requests(&self) -> Reading {
-        let Source::Api(client) = &self.server else { return Reading::new() };
-        let answered = client.own_requests().answered.borrow();
+        let answered = self.client.own_requests().answered.borrow();
         let labelled = answered.iter().map(|((label, code), count)| {
             let Label { verb, group, resource, subresource } = label;
             (

@@ -61,19 +61,21 @@ fn mean_wait(sum: Window, count: Window) -> Figure {
 }
 
 /// Each queue that had work. Where components have queues of one name, all but the first get theirs before it.
-pub fn queues<'a>(series: &Series, sources: impl Iterator<Item = &'a str>, figures: &mut Figures) {
+pub fn queues<'a>(series: &Series, sources: impl Iterator<Item = (&'a str, Option<Qualifier>)>, figures: &mut Figures) {
     let mut taken = HashSet::new();
-    for source in sources {
+    for (source, qualifier) in sources {
         for (labels, depth) in series.windows(source, QUEUE_DEPTH).into_iter().flatten() {
             let queue = labels.split(';').find_map(|label| label.strip_prefix("name=")).unwrap_or(labels);
             let name = if taken.insert(queue) { format!("queue_{queue}") } else { format!("queue_{source}_{queue}") };
             let window = |metric| series.windows(source, metric)?.get(labels).copied();
             let adds = window(QUEUE_ADDS).filter(|adds| depth.samples > 1 && (adds.growth() > 0.0 || depth.peak > 0.0));
             let Some(adds) = adds else { continue };
-            figures.add(&format!("{name}_depth_peak"), Reduce::Peak.figure(*depth, Unit::Count));
-            figures.add(&format!("{name}_adds"), Reduce::Increase.figure(adds, Unit::Count));
+            let mut add =
+                |suffix, figure: Figure| figures.add(&format!("{name}_{suffix}"), figure.qualified(qualifier));
+            add("depth_peak", Reduce::Peak.figure(*depth, Unit::Count));
+            add("adds", Reduce::Increase.figure(adds, Unit::Count));
             if let Some((sum, count)) = window(QUEUE_WAIT_SUM).zip(window(QUEUE_WAIT_COUNT)) {
-                figures.add(&format!("{name}_wait_mean"), mean_wait(sum, count));
+                add("wait_mean", mean_wait(sum, count));
             }
         }
     }

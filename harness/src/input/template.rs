@@ -4,6 +4,7 @@ use std::{path::Path, rc::Rc};
 
 use anyhow::{Result, anyhow};
 use minijinja::{OutputSpanKind, value::Serde};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
@@ -13,7 +14,7 @@ use super::{
     yaml::{self, Dialect},
 };
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Template {
     source: Rc<Source>,
     params: Rc<Variables>,
@@ -21,10 +22,18 @@ pub struct Template {
     overlay: Option<Value>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 enum Source {
-    Text { file: String, lines_before: usize, text: String },
-    Tree { place: Place, tree: Value },
+    Text {
+        file: String,
+        lines_before: usize,
+        text: String,
+    },
+    Tree {
+        #[serde(skip)]
+        place: Place,
+        tree: Value,
+    },
 }
 
 impl Default for Source {
@@ -68,6 +77,14 @@ impl Template {
             _ => return Err(place.error("a template is a file's path, a manifest, or a block of text")),
         };
         Ok(Self { source: Rc::new(source), params: Rc::new(params.clone()), overlay: None })
+    }
+
+    /// The same with only the parameters that it mentions, since the others may be secrets.
+    pub fn pruned(&self) -> Self {
+        let text = serde_json::to_string(&*self.source).unwrap_or_default();
+        let mut params = (*self.params).clone();
+        params.retain(|name, _| text.contains(name.as_str()));
+        Self { params: params.into(), ..self.clone() }
     }
 
     pub fn overlaid(&self, overlay: Value) -> Self {

@@ -24,7 +24,7 @@ pub enum Arrivals {
 }
 
 /// How much work there is, and how fast it comes.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Pace {
     pub count: Option<u64>,
     pub duration: Option<Span>,

@@ -2,6 +2,7 @@
 
 use std::{cell::RefCell, collections::BTreeMap, time::Duration};
 
+use serde::{Deserialize, Deserializer, Serialize};
 use tokio::time::Instant;
 
 use super::schedule::Pace;
@@ -20,7 +21,9 @@ const LAG_LIMIT: Duration = Duration::from_millis(100);
 /// Lateness that is worth a word. A host with room stays under 3 ms.
 const LAG_NOTABLE: Duration = Duration::from_millis(10);
 
-#[derive(Default)]
+type Failures = BTreeMap<&'static str, (Latencies, String)>;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Tally {
     pub ok: u64,
     /// Due, and not answered when the loop was stopped.
@@ -28,9 +31,11 @@ pub struct Tally {
     /// Of the turns that succeeded or never finished.
     pub latency: Latencies,
     /// The same since the last sample of the time series.
+    #[serde(skip)]
     pub recent: Latencies,
     /// By class, with the first message of each.
-    pub failures: BTreeMap<&'static str, (Latencies, String)>,
+    #[serde(deserialize_with = "known_classes")]
+    pub failures: Failures,
     /// How late the harness itself was in sending.
     pub lag: Latencies,
     /// How long turns waited because earlier ones were unanswered.
@@ -39,8 +44,17 @@ pub struct Tally {
     pub overdue: Latencies,
     /// The loop was stopped before its turns ended.
     pub cut_short: bool,
+    #[serde(skip)]
     began: Option<Instant>,
-    ended: Option<Instant>,
+    /// From then until the latest answer.
+    lasted: Duration,
+}
+
+fn known_classes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Failures, D::Error> {
+    let known =
+        |(class, failures): (String, _)| Some((Failure::CLASSES.into_iter().find(|it| *it == class)?, failures));
+    let failures: Option<Failures> = BTreeMap::deserialize(deserializer)?.into_iter().map(known).collect();
+    failures.ok_or_else(|| serde::de::Error::custom("a class of failure is unknown"))
 }
 
 impl Tally {
@@ -56,7 +70,7 @@ impl Tally {
     }
 
     pub fn answered(&mut self, since: Instant, now: Instant, outcome: Result<(), Failure>) {
-        self.ended = Some(now);
+        self.end(now);
         match outcome {
             Ok(()) => {
                 self.ok += 1;
@@ -72,7 +86,30 @@ impl Tally {
     pub(super) fn abandoned(&mut self, since: Instant, now: Instant) {
         self.unfinished += 1;
         self.latency.record_unfinished(now - since);
-        self.ended = Some(now);
+        self.end(now);
+    }
+
+    fn end(&mut self, now: Instant) {
+        self.lasted = self.began.map(|began| now - began).unwrap_or_default();
+    }
+
+    /// Adds the turns of a loop that began at the same time.
+    pub fn merge(&mut self, other: &Self) {
+        self.merge_counts(other);
+        self.unfinished += other.unfinished;
+        self.latency.merge(&other.latency);
+        self.lag.merge(&other.lag);
+        self.slot_wait.merge(&other.slot_wait);
+        self.overdue.merge(&other.overdue);
+        (self.cut_short, self.lasted) = (self.cut_short || other.cut_short, self.lasted.max(other.lasted));
+    }
+
+    /// Only what the progress line and the guards read.
+    pub fn merge_counts(&mut self, other: &Self) {
+        self.ok += other.ok;
+        for (class, (latencies, example)) in &other.failures {
+            self.failures.entry(class).or_insert_with(|| (Latencies::default(), example.clone())).0.merge(latencies);
+        }
     }
 
     pub(super) fn overdue(&mut self, due: Instant, now: Instant) {
@@ -112,9 +149,8 @@ impl Tally {
 
     /// Successes a second. A schedule's last interval counts too, or a short one would seem to beat its rate.
     pub fn rate(&self, pace: &Pace) -> Figure {
-        let elapsed = self.ended.zip(self.began).map(|(ended, began)| ended - began).unwrap_or_default();
         let scheduled = pace.length().filter(|_| !self.cut_short && pace.keeps_exact_time());
-        Figure::rate(self.ok, elapsed.max(scheduled.unwrap_or_default()))
+        Figure::rate(self.ok, self.lasted.max(scheduled.unwrap_or_default()))
     }
 
     /// The metrics of a workload of plain requests.

@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
-use hdrhistogram::Histogram;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use hdrhistogram::{Histogram, serialization};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::results::rows::Qualifier;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Latencies {
     /// To three significant digits. It grows as needed, so nothing is clamped.
+    #[serde(serialize_with = "encode", deserialize_with = "decode")]
     microseconds: Histogram<u64>,
     longest: Duration,
     qualifier: Option<Qualifier>,
@@ -18,6 +21,27 @@ impl Default for Latencies {
     fn default() -> Self {
         let microseconds = Histogram::new(3).expect("three digits are within the library's five");
         Self { microseconds, longest: Duration::ZERO, qualifier: None }
+    }
+}
+
+fn encode<S: Serializer>(histogram: &Histogram<u64>, serializer: S) -> Result<S::Ok, S::Error> {
+    use serialization::Serializer as _;
+    let mut bytes = Vec::new();
+    serialization::V2Serializer::new().serialize(histogram, &mut bytes).map_err(serde::ser::Error::custom)?;
+    serializer.serialize_str(&BASE64_STANDARD.encode(bytes))
+}
+
+fn decode<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Histogram<u64>, D::Error> {
+    use serde::de::Error;
+    let bytes = BASE64_STANDARD.decode(String::deserialize(deserializer)?).map_err(Error::custom)?;
+    let mut histogram = serialization::Deserializer::new().deserialize(&mut &bytes[..]).map_err(Error::custom)?;
+    histogram.auto(true);
+    Ok(histogram)
+}
+
+impl Extend<Duration> for Latencies {
+    fn extend<I: IntoIterator<Item = Duration>>(&mut self, latencies: I) {
+        latencies.into_iter().for_each(|latency| self.record(latency));
     }
 }
 
@@ -82,7 +106,8 @@ mod tests {
             for (index, sample) in samples.iter().enumerate() {
                 halves[index % 2].record(Duration::from_micros(*sample));
             }
-            let [mut merged, other] = halves;
+            // As a worker would send them.
+            let [mut merged, other]: [Latencies; 2] = serde_json::from_value(serde_json::json!(halves)).unwrap();
             merged.merge(&other);
             samples.sort_unstable();
             for percent in [50_u8, 99, 100] {

@@ -13,6 +13,8 @@ use crate::{
 
 /// The version of the result format that this build writes.
 pub const FORMAT: u32 = 1;
+/// The `cluster` of a run on a local control plane.
+pub const LOCAL: &str = "local";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Run {
@@ -27,7 +29,7 @@ pub struct Run {
     /// The trials planned for each variant.
     pub repeats: u32,
     pub host: Host,
-    /// `local`, or the named cluster's address.
+    /// `local`, a named cluster's address, or what a provider was asked for.
     pub cluster: String,
     pub scenario: Scenario,
     /// The first is the baseline.

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::ErrorKind,
+    io::{ErrorKind, Write},
     path::{Path, PathBuf},
 };
 
@@ -27,8 +27,8 @@ const SUMMARY_HEADER: [&str; 8] = ["variant", "repeat", "phase", "metric", "unit
 #[derive(Debug)]
 pub struct Writer {
     dir: PathBuf,
-    summary: csv::Writer<File>,
-    series: csv::Writer<File>,
+    summary: File,
+    series: File,
 }
 
 impl Writer {
@@ -43,10 +43,8 @@ impl Writer {
             _ => refuse(&error),
         })?;
         let start = |name, header: &[&str]| {
-            let mut file = csv::Writer::from_path(dir.join(name))?;
-            file.write_record(header)?;
-            file.flush()?;
-            anyhow::Ok(file)
+            let file = File::options().create_new(true).append(true).open(dir.join(name))?;
+            append(&file, [header].into_iter()).map(|()| file)
         };
         Ok(Self {
             dir: dir.to_owned(),
@@ -73,7 +71,7 @@ impl Writer {
             let [variant, phase, metric] = [&row.variant, &row.phase, &row.metric].map(|text| guard(text));
             (variant, row.repeat, phase, metric, row.unit, Number(row.value), row.samples, row.qualifier)
         });
-        append(&mut self.summary, records).with_context(|| cannot_write(&self.dir, SUMMARY))
+        append(&self.summary, records).with_context(|| cannot_write(&self.dir, SUMMARY))
     }
 
     /// The rows are in the file when this returns.
@@ -83,7 +81,7 @@ impl Writer {
                 [&row.variant, &row.phase, &row.source, &row.metric, &row.labels].map(|text| guard(text));
             (variant, row.repeat, phase, row.time_s, source, metric, labels, Number(row.value))
         });
-        append(&mut self.series, records).with_context(|| cannot_write(&self.dir, SERIES))
+        append(&self.series, records).with_context(|| cannot_write(&self.dir, SERIES))
     }
 }
 
@@ -96,9 +94,11 @@ impl serde::Serialize for Number {
     }
 }
 
-fn append(file: &mut csv::Writer<File>, mut records: impl Iterator<Item = impl serde::Serialize>) -> Result<()> {
-    records.try_for_each(|record| file.serialize(record))?;
-    Ok(file.flush()?)
+/// All the records or none: after a full disk, a later append must not follow half a line.
+fn append(mut file: &File, mut records: impl Iterator<Item = impl serde::Serialize>) -> Result<()> {
+    let (mut lines, length) = (csv::Writer::from_writer(Vec::new()), file.metadata()?.len());
+    records.try_for_each(|record| lines.serialize(record))?;
+    Ok(file.write_all(&lines.into_inner()?).inspect_err(|_| drop(file.set_len(length)))?)
 }
 
 fn cannot_write(dir: &Path, name: &str) -> String {

@@ -7,19 +7,19 @@ use std::{
 
 use anyhow::Result;
 use futures_util::future::join_all;
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 use tokio::time::Instant;
 
 use super::target::Cluster;
 use crate::{
     api::client::Client,
-    cluster::local::LocalPlane,
     collect::{
         audit::Requests,
         processes::Processes,
         profiles::Profiler,
         reconciles,
-        scrape::{REQUESTS, Scraper, Source},
+        scrape::{REQUESTS, Scraper},
+        source::Source,
         standard,
     },
     measure::{
@@ -50,20 +50,24 @@ impl Collectors {
     pub fn new(scenario: &Scenario, cluster: &Cluster) -> Result<Self> {
         let derived = scenario.metrics.values().flat_map(Derived::selectors);
         let series = Series::new(derived.chain(scenario.plots.iter().filter_map(Plot::selector)));
-        let shared = cluster.local.is_none();
+        let shared = cluster.attached.is_some();
         let scraper = |(source, server): &(String, Source)| {
             // An empty apiserver's answer is ten times a controller's.
-            let usual = Duration::from_secs(if source == APISERVER { 5 } else { 1 });
+            let usual = Duration::from_secs(match server {
+                Source::Prometheus(_) => 15,
+                _ if source == APISERVER => 5,
+                _ => 1,
+            });
             let interval = scenario.scrape.get(source).map_or(usual, |interval| interval.0);
-            Scraper::new(source, server.clone(), interval, shared, &series)
+            let remote = cluster.processes().all(|process| process.name() != source);
+            Scraper::new(source, server.clone(), cluster.admin.clone(), interval, remote, &series)
         };
         Ok(Self {
             scrapers: cluster.metrics.iter().map(scraper).collect(),
-            processes: Processes::new(cluster.processes().iter().map(|process| (process.name(), process.pid())))?
-                .into(),
+            processes: Processes::new(cluster.processes().map(|process| (process.name(), process.pid())))?.into(),
             series: series.into(),
             profiler: Profiler::new(cluster.profiled.clone()),
-            requests: cluster.local.as_ref().and_then(LocalPlane::audit).map(Requests::new),
+            requests: cluster.controllers.family.audit.clone().map(Requests::new),
             client: cluster.admin.clone(),
             own_requests: Cell::default(),
             shared,
@@ -105,31 +109,36 @@ impl Collectors {
         // A profile ends with the phase, and a scrape must not wait for it to be sent.
         notes.warnings.extend(tokio::join!(self.profiler.end_phase(patience), last_reads).0);
 
+        // What was read after a restart covers only part of the phase.
+        for scraper in self.scrapers.iter().filter(|scraper| scraper.changed.get()) {
+            scraper.forget(&mut self.series.borrow_mut());
+        }
         let (series, processes) = (self.series.borrow(), self.processes.borrow());
         let scraped = self.scrapers.iter().map(|scraper| scraper.source.as_str());
         let components: IndexSet<&str> = processes.names().iter().map(String::as_str).chain(scraped.clone()).collect();
-        let mut usual = Figures::default();
+        let mut usual = IndexMap::new();
         for name in components {
-            standard::component(&series, name, self.qualifier(&Selector::all(name, REQUESTS)), &mut usual);
-            reconciles::report(&series, name, &mut usual);
+            let (mut own, doubt) = (Figures::default(), self.doubt(name));
+            standard::component(&series, name, self.qualifier(&Selector::all(name, REQUESTS)), &mut own);
+            reconciles::report(&series, name, &mut own);
+            usual.extend(own.flatten().into_iter().map(|(name, figure)| (name, figure.qualified(doubt))));
         }
         // The audit log's count of a controller's requests replaces its own, which not every build keeps.
-        let mut usual = usual.flatten();
         usual.extend(audited.flatten());
         usual.into_iter().for_each(|(name, figure)| figures.add(&name, figure));
         for scraper in &self.scrapers {
             let (source, restarts) = (&scraper.source, scraper.restarts.take());
             notes.warnings.extend(scraper.warnings.take().into_values());
-            if scraper.was_read() {
+            if scraper.was_read() || restarts > 0 {
                 figures.add(&format!("{source}_restarts"), Figure::count(restarts));
             }
-            if restarts > 0 {
+            if scraper.changed.take() {
                 notes
                     .invalid
-                    .push(format!("the {source} restarted, or another replica answered, so its counts are not whole"));
+                    .push(format!("the {source} restarted, or a replica came or went, so its counts are not whole"));
             }
         }
-        standard::queues(&series, scraped, figures);
+        standard::queues(&series, scraped.map(|source| (source, self.doubt(source))), figures);
         standard::saturation(&series, duration, notes);
     }
 
@@ -141,6 +150,11 @@ impl Collectors {
     /// The apiserver's count of requests is exact only if nobody else uses it, and all the harness's were answered.
     pub fn qualifier(&self, selector: &Selector) -> Option<Qualifier> {
         let inexact = self.shared || self.count_own()[1] > self.own_requests.get()[1];
-        (inexact && selector.metric == REQUESTS).then_some(Qualifier::Approximate)
+        (inexact && selector.metric == REQUESTS).then_some(Qualifier::Approximate).or(self.doubt(&selector.source))
+    }
+
+    /// What qualifies all of a component's figures.
+    fn doubt(&self, source: &str) -> Option<Qualifier> {
+        self.scrapers.iter().any(|it| it.source == source && it.is_approximate()).then_some(Qualifier::Approximate)
     }
 }

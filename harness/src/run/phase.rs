@@ -32,7 +32,7 @@ const PREPARE_TIMEOUT: Duration = Duration::from_mins(10);
 /// How long a stopped trial waits for its last scrape.
 const HURRY: Duration = Duration::from_secs(1);
 
-pub struct Phases<'a> {
+pub(super) struct Phases<'a> {
     trial: &'a Trial<'a>,
     scenario: &'a Scenario,
     site: &'a Rc<Site>,
@@ -69,7 +69,7 @@ impl<'a> Phases<'a> {
         };
         self.add_limits(whole);
         let all = self.derive(&[ALL_PHASES], &self.measured);
-        self.trial.recorder.summary(ALL_PHASES, &all)?;
+        self.trial.session.recorder.summary(ALL_PHASES, &all)?;
         self.failures.extend(guards.overrule(outcome).err().map(|error| format!("{error:#}")));
         ensure!(self.failures.is_empty(), "{}", self.failures.join("\n"));
         Ok(())
@@ -123,7 +123,7 @@ impl<'a> Phases<'a> {
         let (name, measured, step) = (phase.name.clone(), phase.measure, phase.step.map(|step| step.reached));
         let entry =
             record::Phase { name, measured, step, start_s: (start - origin).as_secs_f64(), ..record::Phase::default() };
-        self.trial.recorder.update_trial(|trial| trial.phases.push(entry))?;
+        self.trial.session.recorder.update_trial(|trial| trial.phases.push(entry))?;
 
         let deadline = start + phase.timeout.unwrap_or_default().0;
         let time_out = async {
@@ -155,10 +155,15 @@ impl<'a> Phases<'a> {
         let mut ticks = tokio::time::interval_at(start + SAMPLE_EVERY, SAMPLE_EVERY);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         loop {
-            self.trial.recorder.series(&phase.name, origin, self.collectors.series.borrow_mut().take_points())?;
+            self.trial.session.recorder.series(
+                &phase.name,
+                origin,
+                self.collectors.series.borrow_mut().take_points(),
+            )?;
             ticks.tick().await;
             let elapsed = (self.collectors.sample(stage) - start).as_secs();
             self.trial
+                .session
                 .progress
                 .status(&|| format!("{} {elapsed}s  {}", phase.name, stage.progress()).trim_end().to_owned());
         }
@@ -173,7 +178,7 @@ impl<'a> Phases<'a> {
         end: Instant,
     ) -> Result<()> {
         let (mut figures, mut notes) = (stage.figures.take(), stage.notes.take());
-        let (recorder, halted) = (self.trial.recorder, self.halt.is_cancelled());
+        let (recorder, halted) = (&self.trial.session.recorder, self.halt.is_cancelled());
         let timed_out = end >= start + phase.timeout.unwrap_or_default().0 && stage.stop.is_cancelled();
         figures.add("duration", Figure::seconds(end - start));
         self.site.close_phase(end, &mut figures, &mut notes);
@@ -193,7 +198,7 @@ impl<'a> Phases<'a> {
         let finished = self.derive(&names, &figures);
         recorder.summary(&phase.name, &finished)?;
         if self.guards.are_on() && finished.get("apiserver_restarts").and_then(Figure::number) > Some(0.0) {
-            self.guards.trip("the apiserver had restarted, or another replica answered");
+            self.guards.trip("the apiserver had restarted");
         }
         self.earlier.extend(names.map(|name| (name.to_owned(), finished.clone())));
         if phase.measure {
@@ -203,7 +208,7 @@ impl<'a> Phases<'a> {
             notes.warnings.push(format!("it timed out after {}", Span(end - start)));
         }
         self.file_notes(phase, notes, (end - origin).as_secs_f64(), timed_out)?;
-        self.trial.progress.say(&format!(
+        self.trial.session.progress.say(&format!(
             "  {}: {}{}",
             phase.name,
             Span(end - start),
@@ -231,7 +236,7 @@ impl<'a> Phases<'a> {
         if !phase.measure || stopped {
             notes.warnings.append(&mut notes.invalid);
         }
-        self.trial.recorder.update_trial(|trial| {
+        self.trial.session.recorder.update_trial(|trial| {
             trial.warnings.extend(notes.warnings.iter().map(in_phase));
             trial.invalid.extend(notes.invalid.iter().map(in_phase));
             trial.findings.extend(

@@ -1,30 +1,35 @@
-//! The cluster that a trial runs on, whoever provides it.
+//! The cluster that a trial runs on, whoever provides it, with the scenario's controllers started.
 
 use std::{ffi::OsString, path::Path, rc::Rc};
 
-use anyhow::Result;
+use anyhow::{Context, Result, anyhow};
+use futures_util::future::OptionFuture;
+use indexmap::IndexMap;
 
-use super::secrets;
+use super::{attached::Attached, secrets};
 use crate::{
-    api::{
-        client::Client,
-        endpoint::{Endpoint, read_kubeconfig},
+    api::{call::METRICS_PATH, client::Client, created::Created, endpoint::read_kubeconfig, port::Port},
+    cluster::{
+        binaries::Binaries,
+        controller::{Controllers, Host},
+        local::LocalPlane,
+        process::Process,
     },
-    cluster::{binaries::Binaries, local::LocalPlane, named::NamedCluster, process::Process},
     collect::{
         profiles::{Asked, Subject},
-        scrape::Source,
+        source::Source,
     },
     results::record,
     scenario::{
-        component::{APISERVER, CONTROLLER_MANAGER, ControlPlane, SCHEDULER},
+        component::{APISERVER, CONTROLLER_MANAGER, SCHEDULER},
+        plan::Variant,
         spec::Scenario,
     },
 };
 
 pub enum Target<'a> {
-    Local { plane: &'a ControlPlane, binaries: Binaries, scenario: &'a Scenario, profiles: &'a [Asked] },
-    Named(&'a NamedCluster),
+    Local(&'a Binaries),
+    Attached(Rc<Attached>),
 }
 
 pub struct Cluster {
@@ -33,85 +38,114 @@ pub struct Cluster {
     /// For a program that is to act as `load`.
     pub kubeconfig: OsString,
     pub components: Vec<record::Component>,
-    /// The components whose `/metrics` can be read.
+    /// The components whose metrics can be read.
     pub metrics: Vec<(String, Source)>,
     pub profiled: Vec<Subject>,
-    /// Absent for a cluster that has other tenants, and outlives the trial.
+    /// Before the control plane, so that they stop first.
+    pub controllers: Controllers,
+    /// One of these two is there.
     pub local: Option<LocalPlane>,
+    pub attached: Option<Rc<Attached>>,
 }
 
 impl Target<'_> {
-    pub async fn start(&self, logs: &Path) -> Result<Cluster> {
+    /// `installed` records the controllers' manifests.
+    pub async fn start(
+        &self,
+        variant: &Variant,
+        profiles: &[Asked],
+        installed: &Created,
+        logs: &Path,
+    ) -> Result<Cluster> {
         match self {
-            Self::Local { plane, binaries, scenario, profiles } => {
-                Box::pin(Cluster::local(LocalPlane::start(plane, binaries, logs).await?, scenario, profiles, logs))
-                    .await
+            Self::Local(binaries) => {
+                let plane = variant.plane.as_ref().context("a local trial has a control plane")?;
+                let plane = LocalPlane::start(plane, binaries, logs).await?;
+                Box::pin(Cluster::local(plane, &variant.scenario, profiles, logs)).await
             }
-            Self::Named(named) => {
-                let admin = Client::new(named.endpoint.clone(), Rc::default());
-                Ok(Cluster {
-                    components: vec![named.describe(&admin).await?],
+            Self::Attached(attached) => {
+                let named = &attached.cluster;
+                let mut cluster = Cluster {
+                    admin: named.client.clone(),
+                    load: named.client.apart(),
                     kubeconfig: named.kubeconfig()?,
-                    metrics: vec![(APISERVER.to_owned(), Source::Api(admin.apart()))],
+                    components: attached.components.clone(),
+                    metrics: attached.survey.sources.clone(),
                     profiled: Vec::new(),
-                    load: admin.apart(),
-                    admin,
+                    controllers: Controllers::new(None)?,
                     local: None,
-                })
+                    attached: Some(attached.clone()),
+                };
+                let host = Host {
+                    admin: &named.client,
+                    config: &named.config,
+                    installed: Some(installed),
+                    reader: None,
+                    logs,
+                };
+                Box::pin(cluster.start_controllers(&variant.scenario, &host)).await?;
+                Ok(cluster)
             }
         }
     }
 }
 
 impl Cluster {
-    async fn local(mut plane: LocalPlane, scenario: &Scenario, profiles: &[Asked], logs: &Path) -> Result<Self> {
-        let connect = async |kubeconfig, url: Option<String>, own| {
-            let mut config = read_kubeconfig(Some(kubeconfig), None).await?;
-            config.proxy_url = None;
-            if let Some(url) = url {
-                config.cluster_url = url.parse()?;
-            }
-            anyhow::Ok(Client::new(Rc::new(Endpoint::new(&config)?), own))
+    async fn local(plane: LocalPlane, scenario: &Scenario, profiles: &[Asked], logs: &Path) -> Result<Self> {
+        let (config, reader) = (plane.admin_config().await?, Some(plane.admin_token()?));
+        let (admin, mut metrics, mut pprof) = (Client::connect(&config).await?, Vec::new(), plane.pprof_ports().await?);
+        for name in [CONTROLLER_MANAGER, SCHEDULER, APISERVER] {
+            metrics
+                .extend(plane.client(name).await?.map(|client| (name.to_owned(), Source::Path(client, METRICS_PATH))));
+        }
+        let mut cluster = Self {
+            load: admin.as_user_of(&read_kubeconfig(Some(plane.load_kubeconfig()), None).await?).await?,
+            admin: admin.clone(),
+            kubeconfig: plane.load_kubeconfig().into(),
+            components: plane.records(),
+            metrics,
+            profiled: Vec::new(),
+            controllers: Controllers::new(plane.audit())?,
+            local: Some(plane),
+            attached: None,
         };
-        let own = Rc::default();
-        let admin = connect(plane.admin_kubeconfig(), None, Rc::clone(&own)).await?;
-        let load = connect(plane.load_kubeconfig(), None, own).await?;
-        let mut metrics = Vec::new();
-        for name in [CONTROLLER_MANAGER, SCHEDULER] {
-            if let Some(url) = plane.metrics_url(name) {
-                let client = connect(plane.admin_kubeconfig(), Some(url), Rc::default()).await?;
-                metrics.push((name.to_owned(), Source::Api(client)));
-            }
-        }
-        metrics.push((APISERVER.to_owned(), Source::Api(admin.apart())));
-        let mut pprof = plane.pprof_ports().await?;
-        for (name, controller) in &scenario.controllers {
-            let ports = plane.start_controller(name, controller, &admin, logs).await?;
-            metrics.extend(ports.metrics.map(|port| (name.clone(), Source::Controller(port))));
-            pprof.extend(ports.pprof.map(|port| (name.clone(), port)));
-        }
-        let (mut components, mut subjects) = (secrets::hidden_in(plane.records(), scenario)?, Vec::new());
-        for component in &mut components {
+        let host = Host { admin: &admin, config: &config, installed: None, reader, logs };
+        pprof.extend(cluster.start_controllers(scenario, &host).await?);
+        for component in &mut cluster.components {
             for &kind in profiles.iter().filter(|asked| asked.component == component.name).flat_map(|it| &it.kinds) {
                 if !component.profiled.contains(&kind) {
                     component.profiled.push(kind);
-                    subjects.push(Subject::new(&component.name, kind, pprof.get(&component.name)).await?);
+                    cluster.profiled.push(Subject::new(&component.name, kind, pprof.get(&component.name)).await?);
                 }
             }
         }
-        let kubeconfig = plane.load_kubeconfig().into();
-        Ok(Self { admin, load, kubeconfig, components, metrics, profiled: subjects, local: Some(plane) })
+        Ok(cluster)
     }
 
-    pub fn processes(&self) -> &[Process] {
-        self.local.as_ref().map(LocalPlane::processes).unwrap_or_default()
+    /// Returns where each can be profiled.
+    async fn start_controllers(&mut self, scenario: &Scenario, host: &Host<'_>) -> Result<IndexMap<String, Port>> {
+        let mut pprof = IndexMap::new();
+        for (name, controller) in &scenario.controllers {
+            let ports = self.controllers.start(name, controller, host).await?;
+            self.metrics.extend(ports.metrics.map(|port| (name.clone(), Source::Ports(vec![port]))));
+            pprof.extend(ports.pprof.map(|port| (name.clone(), port)));
+        }
+        self.components = secrets::hidden_in([&self.components[..], &self.controllers.records].concat(), scenario)?;
+        Ok(pprof)
     }
 
-    /// Resolves only if a component exits, or a controller lacks a permission.
+    pub fn processes(&self) -> impl Iterator<Item = &Process> {
+        self.local.iter().flat_map(|plane| &plane.family.processes).chain(&self.controllers.family.processes)
+    }
+
+    /// Resolves only if a component exits, a controller lacks a permission, or the run is taken for dead.
     pub async fn died(&self) -> anyhow::Error {
-        match &self.local {
-            Some(plane) => plane.died().await,
-            None => std::future::pending().await,
+        let lost = OptionFuture::from(self.attached.as_ref().map(|attached| attached.lease.lost.cancelled()));
+        tokio::select! {
+            biased;
+            Some(death) = OptionFuture::from(self.local.as_ref().map(|plane| plane.family.died())) => death,
+            death = self.controllers.died() => death,
+            Some(()) = lost => anyhow!("run's Lease was deleted or taken over; its objects may be going too"),
         }
     }
 }

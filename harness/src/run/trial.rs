@@ -1,15 +1,20 @@
 //! One variant, run once: its cluster, its set-up, its phases and its clean-up.
 
-use std::{cell::RefCell, path::PathBuf, rc::Rc, time::Duration};
+use std::{
+    cell::RefCell,
+    path::{Path, PathBuf},
+    rc::Rc,
+    time::Duration,
+};
 
 use anyhow::{Result, anyhow};
 use tokio::task::JoinSet;
 
 use super::{
-    Progress, Signals,
+    Session,
+    attached::Attached,
     collectors::Collectors,
     phase::{Phases, guards::Guards},
-    recorder::Recorder,
     target::{Cluster, Target},
 };
 use crate::{
@@ -17,51 +22,66 @@ use crate::{
         created::{Created, Owner},
         hub::Hub,
         resource::Discovery,
+        sweep::Sweep,
     },
     results::record::Status,
     scenario::plan::Variant,
     simulator::{self, Simulator},
-    workload::{confine::Confinement, site::Site},
+    workload::{confine::Confinement, requests::workers::Crew, site::Site},
 };
 
 /// How long a request's failure waits to be explained by a component's death.
 const DEATH_NOTICE: Duration = Duration::from_millis(200);
 
-pub struct Trial<'a> {
+pub(super) struct Trial<'a> {
+    pub session: &'a Session<'a>,
     pub variant: &'a Variant,
-    pub target: &'a Target<'a>,
+    pub target: Target<'a>,
     pub repeat: u32,
     pub seed: u64,
-    pub keep: bool,
-    pub recorder: &'a Recorder,
-    pub signals: &'a Signals,
-    pub progress: &'a dyn Progress,
 }
 
 impl Trial<'_> {
     /// An error here means that results could not be written.
     pub async fn run(&self) -> Result<Status> {
-        let name = &self.variant.record.name;
-        let (number, folder) = self.recorder.begin_trial(name, self.repeat)?;
-        self.progress.say(&format!("trial {number}: {}, repeat {}", name.escape_debug(), self.repeat));
-        let outcome = match self.signals.first.run_until_cancelled(self.target.start(&folder)).await {
-            Some(Ok(cluster)) => Box::pin(self.run_on(&cluster, number, folder)).await,
+        let (Session { recorder, signals, progress, id, .. }, name) = (self.session, &self.variant.record.name);
+        let (number, folder) = recorder.begin_trial(name, self.repeat)?;
+        progress.say(&format!("trial {number}: {}, repeat {}", name.escape_debug(), self.repeat));
+        let owner = Owner { run: id.clone(), trial: format!("{id}-{number}") };
+        let record = || Created::new(owner.clone(), self.attached().map(|attached| attached.lease.clone()));
+        // The controllers' manifests have a record of their own, since they must outlive the load's objects.
+        let installed = record();
+        let outcome = match signals.first.run_until_cancelled(Box::pin(self.start(&installed, &folder))).await {
+            Some(Ok(cluster)) => Box::pin(self.run_on(&cluster, record().into(), folder)).await,
             Some(Err(error)) => Err(error),
             None => Ok(()),
         };
+        let cleaned = self.clean_up(&installed, || {}).await;
         let (status, failure) = match outcome {
-            _ if self.signals.first.is_cancelled() => (Status::Interrupted, None),
+            _ if signals.first.is_cancelled() => (Status::Interrupted, None),
             Ok(()) => (Status::Finished, None),
             Err(error) => (Status::Failed, Some(format!("{error:#}"))),
         };
-        self.recorder.update_trial(|trial| (trial.status, trial.failure) = (status, failure))?;
-        Ok(status)
+        recorder.update_trial(|trial| (trial.status, trial.failure) = (status, failure))?;
+        cleaned.map(|()| status)
     }
 
-    async fn run_on(&self, cluster: &Cluster, number: usize, folder: PathBuf) -> Result<()> {
-        self.recorder.update_trial(|trial| trial.components.clone_from(&cluster.components))?;
-        let (site, simulating) = self.site(cluster, number, folder)?;
-        let halt = self.signals.first.child_token();
+    fn attached(&self) -> Option<&Attached> {
+        if let Target::Attached(attached) = &self.target { Some(attached) } else { None }
+    }
+
+    async fn start(&self, installed: &Created, folder: &Path) -> Result<Cluster> {
+        if let Some(pool) = self.attached().and_then(|attached| attached.pool.as_ref()) {
+            pool.resize(pool.order.size).await?;
+        }
+        self.target.start(self.variant, &self.session.options.profiles, installed, folder).await
+    }
+
+    async fn run_on(&self, cluster: &Cluster, created: Rc<Created>, folder: PathBuf) -> Result<()> {
+        let Session { recorder, signals, progress, options, .. } = self.session;
+        recorder.update_trial(|trial| trial.components.clone_from(&cluster.components))?;
+        let (site, simulating) = self.site(cluster, created, folder);
+        let halt = signals.first.child_token();
         let guards = Guards::new(self.variant.scenario.guards.as_ref(), cluster, &halt);
         let mut measuring = std::pin::pin!(async {
             let Some(set_up) = halt.run_until_cancelled(self.set_up(&site)).await else { return Ok(()) };
@@ -80,55 +100,76 @@ impl Trial<'_> {
                 verdict.and(measuring.await)
             }
         };
-        if let Some(finding) = guards.finding() {
-            self.progress.say(&format!("  {}", finding.title));
-            self.recorder.update_trial(|trial| trial.findings.insert(0, finding))?;
+        // Results that cannot be written are no reason to skip the clean-up.
+        let noted = guards.finding().map_or(Ok(()), |finding| {
+            progress.say(&format!("  {}", finding.title));
+            recorder.update_trial(|trial| trial.findings.insert(0, finding))
+        });
+        signals.second.run_until_cancelled(cluster.controllers.keep_logs()).await;
+        match self.attached() {
+            Some(attached) if attached.is_disposable => {}
+            Some(_) if options.keep => {
+                progress.say(&format!("  kept the objects labelled {}", site.created.owner.selector()));
+            }
+            Some(_) => progress.say("  cleaning up; a second Ctrl-C leaves the objects where they are"),
+            None => {}
         }
-        if cluster.local.is_none() {
-            self.clean_up(&site, simulating).await?;
-        }
-        outcome
+        let cleaned = self.clean_up(&site.created, || drop(simulating)).await;
+        outcome.and(noted).and(cleaned)
     }
 
-    fn site(&self, cluster: &Cluster, number: usize, folder: PathBuf) -> Result<(Rc<Site>, JoinSet<()>)> {
-        let (Variant { scenario, needs, .. }, own_cluster) = (self.variant, cluster.local.is_some());
-        let run = self.recorder.read(|run, _| run.id.clone());
-        let owner = Owner { trial: format!("{run}-{number}"), run };
-        let created = Rc::new(Created::new(owner.clone(), &folder.join("created.jsonl"))?);
-        let simulates = needs.simulated_nodes || (needs.claims && scenario.simulator.provision);
-        let started =
-            simulates.then(|| Simulator::start(&scenario.simulator, created.clone(), &cluster.load, own_cluster));
-        let (simulator, simulating) = started.unzip();
+    fn site(&self, cluster: &Cluster, created: Rc<Created>, folder: PathBuf) -> (Rc<Site>, JoinSet<()>) {
+        let (Variant { scenario, needs, .. }, attached) = (self.variant, self.attached());
+        let (owner, own_cluster) = (created.owner.clone(), attached.is_none());
+        let borrowed = attached.and_then(|attached| attached.borrowed.as_deref());
+        let start = || Simulator::start(&scenario.simulator, created.clone(), &cluster.load, own_cluster);
+        let (simulator, simulating) = (needs.simulated_nodes || needs.volumes).then(start).unzip();
+        let crew =
+            |((count, image), attached): (_, &Attached)| Crew { count, image, lease: attached.lease.sign.clone() };
         let site = Site {
             admin: cluster.admin.clone(),
             load: cluster.load.clone(),
             // On its own cluster, the simulator also serves what others' programs make, which has no label.
-            hub: Hub::new(cluster.admin.apart(), (!own_cluster).then(|| owner.selector())),
+            hub: Hub::new(
+                cluster.admin.apart(),
+                (!own_cluster).then(|| owner.selector()),
+                borrowed.unwrap_or_default(),
+            ),
             created,
             discovery: Discovery::default(),
             confinement: Confinement {
                 owner,
                 own_cluster,
+                borrowed: borrowed.is_some(),
                 simulated_nodes: needs.simulated_nodes,
                 nodes_start_late: !scenario.simulator.node_start.0.is_zero(),
             },
             simulator,
             kubeconfig: cluster.kubeconfig.clone(),
+            pool: attached.and_then(|attached| attached.pool.clone()),
+            crew: self.session.options.workers.clone().zip(attached).map(crew),
             folder,
             seed: self.seed,
-            namespaces: RefCell::default(),
+            namespaces: RefCell::new(borrowed.into_iter().map(Into::into).collect()),
             trackers: RefCell::default(),
         };
-        Ok((Rc::new(site), simulating.unwrap_or_default()))
+        (Rc::new(site), simulating.unwrap_or_default())
     }
 
     async fn set_up(&self, site: &Site) -> Result<()> {
         let Variant { scenario, needs, .. } = self.variant;
-        if needs.claims {
-            simulator::make_storage_class(&site.created, &site.admin, scenario.simulator.provision).await?;
+        match site.borrowed() {
+            // There, claims name a class that does not exist.
+            Some(namespace) => {
+                for resource in needs.descendants() {
+                    site.created.announce(&resource, namespace).await?;
+                }
+            }
+            None if needs.claims => simulator::make_storage_class(&site.created, &site.admin, needs.volumes).await?,
+            None => {}
         }
         let Some(simulator) = &site.simulator else { return Ok(()) };
-        if needs.claims && simulator.provisions() {
+        if needs.volumes {
             simulator.run_provisioner(&site.hub).await?;
         }
         if needs.simulated_nodes {
@@ -140,27 +181,29 @@ impl Trial<'_> {
         }
     }
 
-    async fn clean_up(&self, site: &Site, simulating: JoinSet<()>) -> Result<()> {
-        let Site { created, admin, .. } = site;
-        let selector = created.owner.selector();
-        if self.keep {
-            self.progress.say(&format!("  kept the objects labelled {selector}"));
+    async fn clean_up(&self, created: &Created, emptied: impl FnOnce()) -> Result<()> {
+        let Session { recorder, signals, options, left_objects, .. } = self.session;
+        let Some(attached) = self.attached().filter(|attached| !attached.is_disposable && !options.keep) else {
+            return Ok(());
+        };
+        let sweep = Sweep::of_trial(&attached.cluster.client, created);
+        if sweep.is_empty() {
             return Ok(());
         }
-        self.progress.say("  cleaning up; a second Ctrl-C leaves the objects where they are");
-        let removed = self.signals.second.run_until_cancelled(async {
-            let namespaces = created.remove_namespaces(admin).await;
-            drop(simulating);
-            namespaces.err().into_iter().chain(created.remove_cluster_scoped(admin).await).collect()
-        });
-        let errors: Vec<_> = removed.await.unwrap_or_else(|| vec![anyhow!("it was interrupted")]);
-        let warning = |error| format!("clean-up is incomplete: {error:#}; what is left has the label {selector}");
-        self.recorder.update_run(|run| {
-            run.warnings.extend(errors.iter().map(warning));
-            // The trial's figures stand, but a script must not take a leak for a success.
-            if !errors.is_empty() {
-                run.status = Status::Failed;
-            }
+        let errors = signals.second.run_until_cancelled(sweep.run(emptied)).await;
+        let errors = errors.unwrap_or_else(|| vec![anyhow!("it was interrupted")]);
+        if errors.is_empty() {
+            return Ok(());
+        }
+        if !left_objects.replace(true) && attached.pool.is_none() {
+            let label = created.owner.selector();
+            self.session.progress.say_last(&format!(
+                "Objects labelled {label} are left on the cluster. A minute from now, `planebench cleanup` with the same \
+                 cluster flags removes them."
+            ));
+        }
+        recorder.update_run(|run| {
+            run.warnings.extend(errors.iter().map(|error| format!("clean-up is incomplete: {error:#}")));
         })
     }
 }

@@ -47,6 +47,9 @@ pub struct Check {
     /// What it means when the check holds, in words.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub says: Option<String>,
+    /// It is skipped except on a local control plane, since other clusters hide the metric or share it with others.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub local_only: bool,
     /// Upstream's figure, which reports set beside the measured one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub upstream: Option<String>,

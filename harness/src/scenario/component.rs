@@ -12,6 +12,7 @@ use serde::Serialize;
 
 /// The key that stands for the apiserver, the controller-manager and the scheduler together.
 pub const KUBERNETES: &str = "kubernetes";
+pub const NODE_IMAGE: &str = "kubernetes.image";
 pub const ETCD: &str = "etcd";
 pub const APISERVER: &str = "apiserver";
 pub const CONTROLLER_MANAGER: &str = "controller-manager";
@@ -32,6 +33,18 @@ pub enum Build {
     Binary(PathBuf),
     /// An absolute path: a folder that holds `kube-apiserver` and its siblings, or a built Kubernetes checkout.
     Folder(PathBuf),
+    /// On kind only.
+    Image(String),
+}
+
+/// An image's name goes into commands and manifests, so it may hold only what a reference can.
+pub fn check_image(name: &str) -> Result<String> {
+    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:@".contains(c));
+    ensure!(
+        is_plain && name.starts_with(char::is_alphanumeric),
+        "`{name}` is not an image; write one as in team/name:tag"
+    );
+    Ok(name.to_owned())
 }
 
 impl Build {
@@ -54,6 +67,7 @@ impl fmt::Display for Build {
         match self {
             Self::Release(version) => version.fmt(f),
             Self::Binary(path) | Self::Folder(path) => path.display().fmt(f),
+            Self::Image(image) => image.fmt(f),
         }
     }
 }
@@ -83,8 +97,8 @@ impl Component {
             Some(("env", name)) if !name.is_empty() => {
                 self.env.insert(name.to_owned(), value.to_owned());
             }
-            Some(("image", "")) => bail!("an image cannot run on a local control plane; give a version or a path"),
-            Some(_) => bail!("a component's name may be followed by `.flags.FLAG` or `.env.NAME` only"),
+            Some(("image", "")) => self.build = Build::Image(check_image(value)?),
+            Some(_) => bail!("a component's name may be followed by `.flags.FLAG`, `.env.NAME` or `.image` only"),
         }
         Ok(())
     }
@@ -100,6 +114,8 @@ pub struct ControlPlane {
     pub scheduler: Option<Component>,
     /// Whether requests are counted from the audit log.
     pub audit: bool,
+    /// On kind, in place of the one for the apiserver's version.
+    pub node_image: Option<String>,
 }
 
 impl ControlPlane {
@@ -111,11 +127,16 @@ impl ControlPlane {
             controller_manager: Some(kubernetes.clone().into()),
             scheduler: Some(kubernetes.into()),
             audit: false,
+            node_image: None,
         }
     }
 
     /// Applies one variant key. `kubernetes` replaces three builds, so it goes before the components' own keys.
     pub fn set(&mut self, key: &str, value: &str, base: &Path) -> Result<()> {
+        if key == NODE_IMAGE {
+            self.node_image = Some(check_image(value)?);
+            return Ok(());
+        }
         if key == KUBERNETES {
             let build = Build::parse(value, base, Build::Folder)?;
             let components = [Some(&mut self.apiserver), self.controller_manager.as_mut(), self.scheduler.as_mut()];

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use self::manifests::{Account, Manifests};
-use super::component::KUBERNETES;
+use super::component::{KUBERNETES, check_image};
 use crate::{
     cluster::binaries::check_executable,
     input::{
@@ -44,6 +44,8 @@ pub type Ports = IndexMap<String, u16>;
 pub struct Controller {
     /// Its path, unless each variant gives one.
     binary: Option<String>,
+    /// In place of a binary, on a cluster that has real nodes.
+    image: Option<String>,
     /// What to install before it starts: each is a file, a folder of files, or an object.
     manifests: Vec<Value>,
     /// `NAMESPACE/NAME`. The default is the manifests' only ServiceAccount, or else a new one that may do anything.
@@ -67,7 +69,7 @@ pub struct Controller {
 /// What planning works out.
 #[derive(Clone, Debug, Default)]
 pub struct Planned {
-    pub binary: PathBuf,
+    pub program: Program,
     /// The scenario's folder, in which it runs.
     pub folder: PathBuf,
     pub manifests: Manifests,
@@ -75,6 +77,18 @@ pub struct Planned {
     /// The names of all its ports.
     pub ports: BTreeSet<String>,
     params: Variables,
+}
+
+#[derive(Clone, Debug)]
+pub enum Program {
+    Binary(PathBuf),
+    Image(String),
+}
+
+impl Default for Program {
+    fn default() -> Self {
+        Self::Binary(PathBuf::new())
+    }
 }
 
 /// How it is started, before `$(NAME)` is filled in.
@@ -85,11 +99,12 @@ pub struct Invocation {
 }
 
 impl Controller {
-    /// Applies a variant's key: its binary, `manifests`, `flags.FLAG` or `env.NAME`. Paths are from `base`.
+    /// Applies a variant's key: its binary, `image`, `manifests`, `flags.FLAG` or `env.NAME`. Paths are from `base`.
     pub fn set(&mut self, setting: Option<&str>, value: &str, base: &Path) -> Result<()> {
         let path = || anyhow::Ok(std::path::absolute(base.join(value))?.display().to_string());
         match setting.map(|setting| setting.split_once('.').unwrap_or((setting, ""))) {
-            None => self.binary = Some(path()?),
+            None => (self.binary, self.image) = (Some(path()?), None),
+            Some(("image", "")) => (self.binary, self.image) = (None, Some(value.to_owned())),
             Some(("manifests", "")) => {
                 self.manifests.retain(Value::is_object);
                 self.manifests.insert(0, path()?.into());
@@ -98,25 +113,32 @@ impl Controller {
                 self.flags.insert(flag.trim_start_matches('-').to_owned(), value.into());
             }
             Some(("env", name)) if !name.is_empty() => drop(self.env.insert(name.to_owned(), value.into())),
-            _ => bail!("a controller's name may be followed by `.flags.FLAG`, `.env.NAME` or `.manifests` only"),
+            _ => bail!(
+                "a controller's name may be followed by `.flags.FLAG`, `.env.NAME`, `.image` or `.manifests` only"
+            ),
         }
         Ok(())
     }
 
     /// The variant key, after the controller's name, that says the same as a parameter with this value.
     pub fn key_for(&self, value: &Value) -> Option<&'static str> {
-        let is_binary = self.binary.as_deref() == value.as_str();
-        is_binary.then_some("").or_else(|| self.manifests.contains(value).then_some(".manifests"))
+        let given = [(&self.binary, ""), (&self.image, ".image")];
+        let program = given.into_iter().find(|(given, _)| given.is_some() && given.as_deref() == value.as_str());
+        program.map(|(_, key)| key).or_else(|| self.manifests.contains(value).then_some(".manifests"))
     }
 
     /// Checks its keys, reads its files and says what it needs. Returns its line of the plan.
     pub fn plan(&mut self, name: &str, outline: &mut Outline) -> Result<String> {
         let place = outline.place.clone();
         ensure!(![KUBERNETES, "params"].contains(&name), "`{name}` is a variant key already; choose another name");
-        outline.needs.own_cluster.push(format!("its controller `{name}` would act on the whole cluster"));
+
         self.planned.params.clone_from(&outline.params);
         self.planned.folder = std::path::absolute(outline.folder.join("."))?;
-        self.planned.binary = self.find_binary(name).map_err(|error| place.at("binary").error(error))?;
+        self.planned.program = match &self.image {
+            Some(_) if self.binary.is_some() => bail!("give a `binary` or an `image`, not both"),
+            Some(image) => Program::Image(check_image(image).map_err(|error| place.at("image").error(error))?),
+            None => Program::Binary(self.find_binary(name).map_err(|error| place.at("binary").error(error))?),
+        };
         self.planned.ports = self.port_names();
         let example = self.invocation(&self.planned.ports.iter().map(|name| (name.clone(), 1)).collect())?;
         refuse_other_clusters(&example)?;
@@ -126,8 +148,13 @@ impl Controller {
         self.planned.manifests = self.read_manifests(name, &place)?;
         let account = self.planned.manifests.choose_account(name, self.service_account.as_deref());
         self.planned.account = account.map_err(|error| place.at("service-account").error(error))?;
-        let Planned { binary, account, manifests, .. } = &self.planned;
-        Ok(format!("controller {name}: {} as {account}, {}", binary.display(), manifests.describe()))
+        outline.needs.controller(&self.planned);
+        let Planned { program, account, manifests, .. } = &self.planned;
+        let program = match program {
+            Program::Binary(path) => path.display().to_string(),
+            Program::Image(image) => format!("a pod of {image}"),
+        };
+        Ok(format!("controller {name}: {program} as {account}, {}", manifests.describe()))
     }
 
     fn find_binary(&self, name: &str) -> Result<PathBuf> {

@@ -1,19 +1,21 @@
 //! From a scenario and the user's choices to a plan: each variant, resolved and checked, with nothing started.
 
-use std::fmt::Write as _;
+use std::{fmt::Write as _, num::NonZeroU32};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use indexmap::{IndexMap, IndexSet};
 
 use super::{
-    component::{APISERVER, Build, CONTROLLER_MANAGER, ControlPlane, DEFAULT_KUBERNETES, KUBERNETES, SCHEDULER},
+    component::{APISERVER, Build, CONTROLLER_MANAGER, ControlPlane, DEFAULT_KUBERNETES, ETCD, KUBERNETES, SCHEDULER},
+    controller::Program,
     file::File,
     params::Params,
     spec::Scenario,
     validate::{Validated, validate},
     variant::{self, Asked, Assignment, Setting, VariantFlag},
+    venue::Venue,
 };
-use crate::{input::expand::as_text, results::record, workload::outline::Needs};
+use crate::{input::expand::as_text, results::record, workload::needs::Needs};
 
 /// The key of `cluster` that switches the audit log on.
 const AUDIT: &str = "audit";
@@ -24,8 +26,8 @@ pub struct Choices {
     pub params: Vec<Assignment>,
     pub variants: Vec<VariantFlag>,
     pub sweep: Option<Assignment>,
-    /// The control plane is not planebench's to configure.
-    pub named_cluster: bool,
+    pub venue: Venue,
+    pub workers: Option<NonZeroU32>,
     pub audit: bool,
 }
 
@@ -33,13 +35,16 @@ pub struct Plan {
     /// Before any variant's keys.
     pub scenario: Scenario,
     pub variants: Vec<Variant>,
+    pub venue: Venue,
 }
 
 pub struct Variant {
     pub record: record::Variant,
     pub scenario: Scenario,
-    /// Absent on a named cluster.
+    /// Absent where the control plane is not planebench's to configure.
     pub plane: Option<ControlPlane>,
+    /// That of the scenario's `cluster`, wherever it runs.
+    pub kubernetes: Build,
     pub needs: Needs,
     /// What it does, phase by phase.
     outline: Vec<String>,
@@ -63,14 +68,17 @@ impl Plan {
         }
         // One schedule for all variants. On a named cluster, the scraper thins its own out as the answer grows.
         let sparse = variants.iter().filter_map(|variant| variant.needs.sparse_scrape()).max();
-        if let Some(interval) = sparse.filter(|_| !choices.named_cluster) {
+        if let Some(interval) = sparse.filter(|_| choices.venue.is_configurable()) {
             for variant in &mut variants {
-                variant.scenario.scrape.entry(APISERVER.to_owned()).or_insert(interval);
+                // The controller-manager's grows with the kinds that its garbage collector watches.
+                for component in [APISERVER, CONTROLLER_MANAGER] {
+                    variant.scenario.scrape.entry(component.to_owned()).or_insert(interval);
+                }
             }
         }
         scenario.params = params.values();
         scenario.params.retain(|name, _| !builds.contains_key(name));
-        Ok(Self { scenario, variants })
+        Ok(Self { scenario, variants, venue: choices.venue })
     }
 
     pub fn describe(&self) -> String {
@@ -85,6 +93,10 @@ impl Plan {
                 .plane
                 .iter()
                 .flat_map(ControlPlane::components)
+                // kind has its own.
+                .filter(|(name, component)| {
+                    self.venue == Venue::LOCAL || *name != ETCD || matches!(component.build, Build::Image(_))
+                })
                 .map(|(name, component)| format!("{name} {}", component.build));
             let others = variant
                 .record
@@ -127,8 +139,11 @@ fn ask(file: &File, scenario: &Scenario, choices: &Choices) -> Result<Vec<Asked>
             Asked::new(name, keys.as_ref().map(|keys| variant::settings(keys, &place)).unwrap_or_default())
         });
         asked.extend(own);
-        let sets_control_plane = |asked: &Asked| asked.settings.iter().any(|setting| setting.param().is_none());
-        if choices.named_cluster && (asked.is_empty() || asked.iter().any(sets_control_plane)) {
+        let is_controllers =
+            |setting: &Setting| scenario.controllers.contains_key(setting.key.split('.').next().unwrap_or_default());
+        let sets_control_plane =
+            |asked: &Asked| asked.settings.iter().any(|it| it.param().is_none() && !is_controllers(it));
+        if !choices.venue.is_configurable() && (asked.is_empty() || asked.iter().any(sets_control_plane)) {
             asked = vec![Asked::new("cluster", Vec::new())];
         } else if asked.is_empty() {
             asked.push(Asked::new("default", Vec::new()));
@@ -161,9 +176,10 @@ impl Variant {
                 setting.key.split_once('.').map_or((&*setting.key, None), |(name, part)| (name, Some(part)));
             match scenario.controllers.get_mut(name) {
                 Some(controller) => controller.set(part, &setting.value, &setting.base(&file.folder)),
-                None if choices.named_cluster => {
-                    Err(anyhow!("a named cluster's control plane cannot be changed; vary `params.NAME` only"))
-                }
+                None if !choices.venue.is_configurable() => Err(anyhow!(
+                    "on {}, the control plane cannot be changed; vary `params.NAME` or a controller",
+                    choices.venue
+                )),
                 None => {
                     for_plane.push(setting.clone());
                     Ok(())
@@ -171,14 +187,16 @@ impl Variant {
             }
             .map_err(|error| setting.locate(error))?;
         }
-        if choices.named_cluster {
+        if choices.venue != Venue::LOCAL {
             scenario.guards.get_or_insert_default();
         }
-        let Validated { needs, outline } = validate(&mut scenario, file)?;
+        let Validated { needs, outline } = validate(&mut scenario, file, choices.workers)?;
         refuse_shared_account(file, &scenario)?;
         // It is worked out on a named cluster too, so that a file is as valid on one as on the other.
-        let mut plane = control_plane(file, &scenario, &needs, &for_plane)?;
+        let mut plane =
+            control_plane(file, &scenario, needs.simulated_nodes || choices.venue == Venue::KIND, &for_plane)?;
         plane.audit |= choices.audit;
+        refuse_venue(choices.venue, &scenario, &needs, &plane)?;
 
         let values = params.values();
         let given = builds.iter().filter_map(|(name, key)| Some((key.clone(), values[name].as_str()?.to_owned())));
@@ -186,8 +204,49 @@ impl Variant {
             asked.settings.into_iter().filter(|setting| setting.param().is_none_or(|name| !builds.contains_key(name)));
         let keys = given.chain(own.map(|setting| (setting.key, setting.value))).collect();
         let record = record::Variant { name: asked.name, keys, sweep: asked.sweep };
-        Ok(Self { record, scenario, plane: (!choices.named_cluster).then_some(plane), needs, outline })
+        let kubernetes = plane.apiserver.build.clone();
+        Ok(Self {
+            record,
+            scenario,
+            plane: choices.venue.is_configurable().then_some(plane),
+            kubernetes,
+            needs,
+            outline,
+        })
     }
+}
+
+/// Refuses what cannot run there.
+fn refuse_venue(venue: Venue, scenario: &Scenario, needs: &Needs, plane: &ControlPlane) -> Result<()> {
+    ensure!(needs.added_nodes.is_none() || venue.cloud().is_some(), "a `node-pool` needs --provider eks, gke or aks");
+    ensure!(plane.node_image.is_none() || venue != Venue::LOCAL, "kubernetes.image needs --provider kind");
+    for (name, controller) in &scenario.controllers {
+        match (&controller.planned.program, venue) {
+            (Program::Image(_), Venue::LOCAL) => {
+                bail!("{name}'s image needs a cluster with real nodes; here, give a binary")
+            }
+            (Program::Binary(_), Venue::Made(_))
+                if venue != Venue::LOCAL && controller.planned.manifests.have_webhooks() =>
+            {
+                bail!("{}", unreachable_webhooks(name));
+            }
+            _ => {}
+        }
+    }
+    if venue == Venue::LOCAL {
+        ensure!(scenario.observe.is_empty(), "`observe` needs a cluster in which those controllers run; name one");
+        return Ok(());
+    }
+    if let Some(reason) = needs.local_only.first() {
+        bail!("this scenario cannot run on {venue}: {reason}");
+    }
+    Ok(())
+}
+
+pub fn unreachable_webhooks(controller: &str) -> String {
+    format!(
+        "the apiserver cannot reach {controller}'s webhooks on this machine; give it an `image`, or `webhooks: false`"
+    )
 }
 
 fn refuse_shared_account(file: &File, scenario: &Scenario) -> Result<()> {
@@ -202,11 +261,11 @@ fn refuse_shared_account(file: &File, scenario: &Scenario) -> Result<()> {
     }
 }
 
-fn control_plane(file: &File, scenario: &Scenario, needs: &Needs, variant: &[Setting]) -> Result<ControlPlane> {
+fn control_plane(file: &File, scenario: &Scenario, schedules: bool, variant: &[Setting]) -> Result<ControlPlane> {
     let mut plane = ControlPlane::new(Build::Release(DEFAULT_KUBERNETES));
     let switch = |name: &str| scenario.cluster.get(name).map(|value| value.as_bool().unwrap_or(true));
     plane.controller_manager.take_if(|_| !switch(CONTROLLER_MANAGER).unwrap_or(true));
-    plane.scheduler.take_if(|_| !switch(SCHEDULER).unwrap_or(needs.simulated_nodes));
+    plane.scheduler.take_if(|_| !switch(SCHEDULER).unwrap_or(schedules));
 
     let mut cluster = scenario.cluster.clone();
     let (key, has_controllers) = (file.place.at("cluster").at(AUDIT), !scenario.controllers.is_empty());

@@ -14,6 +14,8 @@ use self::{guards::Guards, steps::Step};
 use super::{
     claims::{Check, Compare, Plot, Upstream},
     controller::Controller,
+    observed::Observed,
+    venue::Cloud,
 };
 use crate::{
     input::place::Place,
@@ -39,6 +41,11 @@ pub struct Scenario {
     /// `false`, or a mapping with `version` or `binary`, `flags` and `env`.
     #[serde(default)]
     pub cluster: IndexMap<String, Value>,
+    #[serde(default)]
+    pub cloud: Cloud,
+    /// Why it must not run anywhere but on a local control plane.
+    #[serde(rename = "local-only")]
+    pub local_only: Option<String>,
     pub nodes: Option<Fleet>,
     #[serde(default)]
     pub simulator: simulator::Settings,
@@ -48,6 +55,9 @@ pub struct Scenario {
     /// Programs under test, which run beside the control plane.
     #[serde(default)]
     pub controllers: IndexMap<String, Controller>,
+    /// Controllers that already run in the cluster, by the name that their metrics get.
+    #[serde(default)]
+    pub observe: IndexMap<String, Observed>,
     /// Each variant's keys, as `--variant` takes them. The first variant is the baseline.
     #[serde(default)]
     pub variants: IndexMap<String, Option<IndexMap<String, Value>>>,

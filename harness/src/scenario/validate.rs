@@ -1,6 +1,6 @@
 //! Finds a scenario's mistakes before anything starts, and lets each workload plan itself.
 
-use std::time::Duration;
+use std::{num::NonZeroU32, time::Duration};
 
 use anyhow::{Result, bail, ensure};
 use indexmap::IndexSet;
@@ -20,10 +20,7 @@ use crate::{
     measure::{figures::metric_name, series::Selector},
     simulator::{NODES, SIMULATOR},
     units::Span,
-    workload::{
-        Generator,
-        outline::{Needs, Outline},
-    },
+    workload::{Generator, Workload, needs::Needs, outline::Outline},
 };
 
 /// What a phase may take beyond its schedules, unless it has a `timeout`.
@@ -36,12 +33,20 @@ pub struct Validated {
     pub outline: Vec<String>,
 }
 
-pub fn validate(scenario: &mut Scenario, file: &File) -> Result<Validated> {
+pub fn validate(scenario: &mut Scenario, file: &File, workers: Option<NonZeroU32>) -> Result<Validated> {
     let top = &file.place;
     let mut outline = Outline::new(&file.folder, &scenario.params);
     [ETCD, HARNESS, HOST, SIMULATOR].iter().chain(&SCRAPED).for_each(|name| outline.reserve(name));
     outline.components.extend([ETCD].iter().chain(&SCRAPED).map(|name| (*name).to_owned()));
     outline.components.extend(scenario.controllers.keys().cloned());
+    outline.workers = workers;
+    outline.needs.local_only.extend(scenario.local_only.clone());
+    for name in scenario.observe.keys() {
+        outline.place = top.at("observe").at(name);
+        outline.name(name)?;
+        outline.reserve(name);
+        outline.components.insert(name.clone());
+    }
     let mut lines = Vec::new();
     if let Some(guards) = &scenario.guards {
         lines.push(guards.plan(&top.at("guards"))?);
@@ -49,7 +54,8 @@ pub fn validate(scenario: &mut Scenario, file: &File) -> Result<Validated> {
     if let Some(nodes) = &scenario.nodes {
         outline.reserve(NODES);
         outline.add_set(NODES, vec!["Node".into()], Some(nodes.count)).map_err(|error| top.at("nodes").error(error))?;
-        outline.needs.simulated_nodes = true;
+        outline.needs.makes("v1", "Node");
+        (outline.needs.simulated_nodes, outline.needs.node_count) = (true, nodes.count);
         lines.push(format!("{} simulated nodes", nodes.count));
     }
     for (name, controller) in &mut scenario.controllers {
@@ -79,6 +85,7 @@ pub fn validate(scenario: &mut Scenario, file: &File) -> Result<Validated> {
     if !scenario.phases.iter().any(|phase| phase.measure) {
         return Err(top.at("phases").error("a scenario needs at least one measured phase"));
     }
+    outline.needs.conclude(scenario.simulator.provision);
     Names { phases, written, sources: outline.sources }.check_references(scenario, top)?;
     Ok(Validated { needs: outline.needs, outline: lines })
 }
@@ -91,7 +98,13 @@ fn plan_phase(phase: &mut Phase, outline: &mut Outline) -> Result<Vec<String>> {
     for (position, mut workload) in workloads {
         outline.place = phase.place.at("workloads").at(position).at(workload.key());
         let line = workload.plan(outline).map_err(|error| outline.place.locate(error))?;
-        lines.push(format!("  {line}"));
+        let is_split = matches!(&workload, Workload::Requests(requests) if requests.split);
+        let sends_alone =
+            outline.workers.is_some() && !is_split && !matches!(workload, Workload::Idle(_) | Workload::Quiet(_));
+        lines.push(format!(
+            "  {line}{}",
+            if sends_alone { "; it cannot be split, and runs once, from here" } else { "" }
+        ));
         phase.workloads.push(workload);
     }
     if !outline.ends {
@@ -147,8 +160,11 @@ impl Names {
         }
         for (source, interval) in &scenario.scrape {
             let place = top.at("scrape").at(source);
-            let scraped: Vec<_> =
-                SCRAPED.map(String::from).into_iter().chain(scenario.controllers.keys().cloned()).collect();
+            let scraped: Vec<_> = SCRAPED
+                .map(String::from)
+                .into_iter()
+                .chain(scenario.controllers.keys().chain(scenario.observe.keys()).cloned())
+                .collect();
             known("scraped component", source, &scraped).map_err(|error| place.error(error))?;
             if interval.0 < Duration::from_millis(100) {
                 return Err(place.error("the least interval is 100ms"));

@@ -20,7 +20,7 @@ use crate::api::{
 const LEASE_SECONDS: u64 = 40;
 pub(super) const HEARTBEAT: Duration = Duration::from_secs(LEASE_SECONDS / 4);
 const BEATS_PER_STATUS: u32 = 30;
-const LEASE_NAMESPACE: &str = "kube-node-lease";
+pub const LEASE_NAMESPACE: &str = "kube-node-lease";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Health {
@@ -40,6 +40,8 @@ pub(super) struct Node {
     gone: Cell<bool>,
     lease_version: Cell<Option<u64>>,
     renewing: Cell<bool>,
+    /// Another program made it, and may wait for a further event. A new kubelet reports again within seconds.
+    is_foreign: bool,
     beats: Cell<u32>,
 }
 
@@ -156,6 +158,7 @@ impl Simulator {
             gone: false.into(),
             lease_version: None.into(),
             renewing: false.into(),
+            is_foreign: object.metadata.labels.trial.is_empty(),
             beats: 0.into(),
         });
         self.nodes.borrow_mut().by_name.insert(node.name.clone(), node.clone());
@@ -193,7 +196,7 @@ impl Simulator {
         if let Chore::Heartbeat(_) = chore {
             self.queue_node(Lane::Heartbeat, Chore::Heartbeat(node.clone()));
             node.beats.update(|beats| beats + 1);
-            if node.beats.get() % BEATS_PER_STATUS == 0 {
+            if node.beats.get() % BEATS_PER_STATUS == 0 || (node.is_foreign && node.beats.get() == 2) {
                 self.queue_node(Lane::NodeNow, Chore::Report { node: node.clone(), transition: false });
             }
         }
@@ -233,7 +236,7 @@ impl Simulator {
     }
 
     async fn renew(&self, node: &Rc<Node>) -> Result<(), Failure> {
-        let leases = Resource::new("coordination.k8s.io/v1", "leases", "Lease", true);
+        let leases = Resource::leases();
         let version = node.lease_version.take();
         let mut lease = json!({
             "metadata": {

@@ -16,11 +16,7 @@ use crate::api::{
 /// No driver has this name, so nothing tries to attach or mount its volumes.
 pub(super) const DRIVER: &str = "planebench";
 
-pub(super) fn claims() -> Resource {
-    Resource::new("v1", "persistentvolumeclaims", "PersistentVolumeClaim", true)
-}
-
-pub(super) fn volumes() -> Resource {
+pub fn volumes() -> Resource {
     Resource::new("v1", "persistentvolumes", "PersistentVolume", false)
 }
 
@@ -97,7 +93,7 @@ impl Simulator {
         let volumes = volumes();
         match chore {
             Chore::Make { name, body } => {
-                let answer = self.send(&self.client, self.created.intend(&volumes, "", name, body.clone())?).await?;
+                let answer = self.send(&self.client, self.created.intend(&volumes, "", name, body.clone())).await?;
                 self.created.confirm(&volumes, &Object::parse(&answer)?);
             }
             Chore::Remove { name, uid } => {

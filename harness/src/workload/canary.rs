@@ -43,7 +43,8 @@ impl Generator for Canary {
     fn plan(&mut self, outline: &mut Outline) -> Result<String> {
         outline.name(&self.name)?;
         ensure!((0.1..=1000.0).contains(&self.rate), "a canary's `rate` lies between 0.1 and 1000 a second");
-        Ok(format!("{}: {}", self.name, self.pace().describe("reads of the namespace `default`")))
+        outline.needs.reads_a_namespace = true;
+        Ok(format!("{}: {}", self.name, self.pace().describe("reads of a namespace")))
     }
 
     async fn prepare<'a>(&'a self, stage: &'a Stage) -> Result<Job<'a>> {
@@ -51,7 +52,7 @@ impl Generator for Canary {
         // As another user it has its own queues in priority and fairness. On a named cluster that would need rights.
         let tenant = Identity::new(&site.created.owner.name(&self.name), LOAD_GROUP)?;
         let tenant = site.confinement.own_cluster.then_some(&tenant);
-        let call = Resource::namespaces().get("", "default").acting_as(tenant);
+        let call = Resource::namespaces().get("", site.borrowed().unwrap_or("default")).acting_as(tenant);
         let client = site.load.apart().warmed().await?;
         let run = async move {
             let prompt = Cell::new(0);

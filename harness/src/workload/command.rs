@@ -36,6 +36,7 @@ fn usual_name() -> String {
 impl Generator for Command {
     fn plan(&mut self, outline: &mut Outline) -> Result<String> {
         outline.name(&self.name)?;
+        outline.spreads_over(super::objects::one());
         outline.lasts(std::time::Duration::ZERO);
         let program = as_text(self.run.first().context("`run` needs a program, as in [./load.sh, --fast]")?);
         self.folder = std::path::absolute(outline.folder.join("."))?;

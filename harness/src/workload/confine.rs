@@ -1,8 +1,9 @@
 //! Keeps load away from real nodes, real volumes and autoscalers, by rewriting what a manifest asks for.
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::outline::Needs;
+use super::needs::Needs;
 use crate::{
     api::{
         created::Owner,
@@ -14,11 +15,14 @@ use crate::{
 /// No scheduler has this name, so a pod that gives it stays Pending and wakes no autoscaler.
 const NO_SCHEDULER: &str = "planebench-none";
 
-#[derive(Clone)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent of each other")]
 pub struct Confinement {
     pub owner: Owner,
     /// Every node of the cluster is the trial's own.
     pub own_cluster: bool,
+    /// The namespace is the user's, and holds others' pods.
+    pub borrowed: bool,
     pub simulated_nodes: bool,
     /// Whether a new node reports Ready later, and not in its create.
     pub nodes_start_late: bool,
@@ -29,6 +33,9 @@ impl Confinement {
     pub fn apply(&self, manifest: &mut Value, workload: &str, real: bool) {
         if is_kind(manifest, "Node") {
             return node::complete(manifest, &self.owner, self.own_cluster, self.nodes_start_late);
+        }
+        if self.borrowed {
+            self.narrow_selector(manifest);
         }
         let is_pod = is_kind(manifest, "Pod");
         each_part(manifest, &mut |part, holder| match part {
@@ -49,6 +56,29 @@ impl Confinement {
         });
     }
 
+    /// Or a ReplicaSet would adopt, and a budget cover, others' pods that have the same labels.
+    fn narrow_selector(&self, manifest: &mut Value) {
+        let is_plain = is_kind(manifest, "Service") || is_kind(manifest, "ReplicationController");
+        let selects_pods = ["apps/", "batch/", "policy/"]
+            .iter()
+            .any(|group| manifest["apiVersion"].as_str().is_some_and(|it| it.starts_with(group)));
+        let Some(selector) = manifest.pointer_mut("/spec/selector").filter(|selector| selector.is_object()) else {
+            return;
+        };
+        if is_plain {
+            selector[TRIAL_LABEL] = self.owner.trial.as_str().into();
+        } else if selects_pods || selector["matchLabels"].is_object() {
+            json_patch::merge(selector, &json!({ "matchLabels": { TRIAL_LABEL: self.owner.trial } }));
+        }
+    }
+
+    /// Whether a pod, as admission would store it, is still kept from real nodes.
+    pub fn holds_for(&self, pod: &Value) -> bool {
+        let spec = &pod["spec"];
+        let is_parked = spec["schedulerName"] == NO_SCHEDULER;
+        spec["nodeName"].is_null() && (is_parked || spec["nodeSelector"][TRIAL_LABEL] == self.owner.trial.as_str())
+    }
+
     fn confine_pod(&self, spec: &mut Value) {
         if !self.simulated_nodes {
             spec["schedulerName"] = NO_SCHEDULER.into();
@@ -65,11 +95,16 @@ impl Confinement {
 }
 
 /// Notes what a manifest needs, and what in it no rewriting could make safe among other tenants.
-pub fn note_needs(manifest: &Value, needs: &mut Needs) {
+pub fn note_needs(manifest: &Value, real: bool, needs: &mut Needs) {
+    each_part(&mut manifest.clone(), &mut |part, _| needs.pods |= matches!(part, Part::Pod));
+    needs.real |= real;
+    if real {
+        return;
+    }
     needs.simulated_nodes |= is_kind(manifest, "Node");
     let mut refuse = |what: &str| {
         let kind = manifest["kind"].as_str().unwrap_or_default();
-        needs.own_cluster.push(format!("a {kind} has {what}; remove it, or give its workload `real: true`"));
+        needs.local_only.push(format!("a {kind} has {what}; remove it, or give its workload `real: true`"));
     };
     if is_kind(manifest, "Service") && manifest["spec"]["type"] == "LoadBalancer" {
         refuse("the type LoadBalancer, which costs money");
@@ -82,6 +117,19 @@ pub fn note_needs(manifest: &Value, needs: &mut Needs) {
         Part::Pod => {}
     });
     needs.claims |= claims;
+}
+
+/// The first pod that a manifest is, or has a template for.
+pub fn first_pod(mut manifest: Value) -> Option<Value> {
+    let mut found = None;
+    each_part(&mut manifest, &mut |part, holder| {
+        if matches!(part, Part::Pod) && found.is_none() {
+            let (labels, annotations) = (&holder["metadata"]["labels"], &holder["metadata"]["annotations"]);
+            let metadata = json!({ "generateName": "planebench-probe-", "labels": labels, "annotations": annotations });
+            found = Some(json!({ "apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": holder["spec"] }));
+        }
+    });
+    found
 }
 
 fn is_kind(manifest: &Value, core_kind: &str) -> bool {
@@ -135,7 +183,7 @@ mod tests {
 
     fn confined(mut manifest: Value, simulated_nodes: bool) -> Value {
         let owner = Owner { run: "r".into(), trial: "r-1".into() };
-        Confinement { owner, own_cluster: false, simulated_nodes, nodes_start_late: false }.apply(
+        Confinement { owner, own_cluster: false, borrowed: true, simulated_nodes, nodes_start_late: false }.apply(
             &mut manifest,
             "w",
             false,
@@ -146,12 +194,14 @@ mod tests {
     #[test]
     fn pods_and_claims_are_confined_at_any_depth() {
         let set = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "spec": {
+            "selector": {"matchExpressions": []},
             "template": {"spec": {"containers": [], "schedulerName": "default-scheduler"}},
             "volumeClaimTemplates": [{"spec": {"storageClassName": "gp3"}}],
         }});
         let idle = confined(set.clone(), false);
         assert_eq!(idle["spec"]["template"]["spec"]["schedulerName"], NO_SCHEDULER);
         assert_eq!(idle["spec"]["volumeClaimTemplates"][0]["spec"]["storageClassName"], "pb-r-1-volumes");
+        assert_eq!(idle["spec"]["selector"]["matchLabels"], json!({TRIAL_LABEL: "r-1"}));
         let running = &confined(set, true)["spec"]["template"]["spec"];
         assert_eq!(running["nodeSelector"], json!({TRIAL_LABEL: "r-1"}));
         assert_eq!(running["tolerations"], json!([{"key": TRIAL_LABEL, "value": "r-1"}]));

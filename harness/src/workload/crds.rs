@@ -81,6 +81,9 @@ impl Generator for Crds {
         outline.needs.crds = outline.needs.crds.saturating_add(count);
         ensure!(outline.needs.crds <= MAX_CRDS, "{} CRDs are over the limit of {MAX_CRDS}", outline.needs.crds);
         outline.add_set(&self.name, vec![definition::resource().kind.to_string()], Some(count))?;
+        outline.needs.installs_crds();
+        // RBAC has no pattern for API groups whose names are made up during the run.
+        outline.needs.across_the_cluster("list", "*", "*");
         let pauses = u32::try_from(self.batches().len())?.saturating_sub(1);
         outline.lasts(pace.length().unwrap_or_default() + self.pause.0 * pauses);
 
@@ -99,6 +102,7 @@ impl Generator for Crds {
 
     async fn prepare<'a>(&'a self, stage: &'a Stage) -> Result<Job<'a>> {
         let site = &stage.site;
+        site.created.announce(&definition::resource(), "").await?;
         let member = Member { resource: definition::resource(), readiness: Readiness::Condition("Established".into()) };
         let tracker = match site.tracker(&self.name) {
             Ok(of_earlier_step) => of_earlier_step,
@@ -191,7 +195,7 @@ impl Installer<'_> {
         (newcomer.clone(), async move {
             let sent = async {
                 let resource = definition::resource();
-                let answer = self.client.fetch(site.created.intend(&resource, "", &crd.name, body)?).await?;
+                let answer = self.client.fetch(site.created.intend(&resource, "", &crd.name, body)).await?;
                 let object = Object::parse(&answer)?;
                 site.created.confirm(&resource, &object);
                 tracker.created(key, &object, since);

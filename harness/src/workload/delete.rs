@@ -37,6 +37,7 @@ impl Generator for Delete {
     fn plan(&mut self, outline: &mut Outline) -> Result<String> {
         let pace = self.pace_for(outline.earlier_set(&self.of)?.count);
         outline.pace(&pace)?;
+        outline.acts_on("delete", &self.of, None, "");
         Ok(format!("delete {}", pace.describe(&format!("of {}", self.of))))
     }
 

@@ -53,6 +53,9 @@ pub fn usual_name() -> String {
 pub fn plan(name: &str, outline: &mut Outline) -> Result<()> {
     // Each would take the other's evictions for deletes that went round the budgets.
     outline.name("budget_violations").map_err(|_| anyhow!("a phase has one `evict` or `drain`; use a later phase"))?;
+    outline.needs.uses("list watch", "policy/v1", "PodDisruptionBudget", "");
+    outline.needs.uses("list watch", "v1", "Pod", "");
+    outline.needs.uses("create", "v1", "Pod", "/eviction");
     outline.name(name)
 }
 

@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     api::{
-        call::STRATEGIC_PATCH, cleanup::gently, failure::Failure, object::Object, resource::Resource,
+        call::STRATEGIC_PATCH, failure::Failure, gentle::gently, object::Object, resource::Resource,
         watch::PageMetadata,
     },
     load::{

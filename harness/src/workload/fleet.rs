@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::{mold::Mold, objects::Maker, site::Site};
 use crate::{
-    api::{call::MERGE_PATCH, cleanup::gently, failure::Failure, resource::Resource},
+    api::{call::MERGE_PATCH, failure::Failure, gentle::gently, resource::Resource},
     input::{
         expand::{Variables, as_text},
         place::Place,
@@ -49,14 +49,15 @@ impl Fleet {
             identities: Vec::new(),
             site,
         };
+        // Every node has the same.
+        let taints = serde_json::from_str::<Value>(&maker.mold.cast(0)?.remove(0).body)?["spec"]["taints"].take();
         let register = async |index| {
             maker.create(index, Instant::now()).await?;
             // Admission taints each new node, and the node controller is too rate-limited to clear a fleet quickly.
             let Some(node) = maker.tracker.keys(index).find_map(|key| maker.tracker.address(key)) else {
                 return Ok(());
             };
-            let taints =
-                serde_json::from_str::<Value>(&maker.mold.cast(index)?.remove(0).body)?["spec"]["taints"].take();
+
             let patch = json!({ "metadata": { "uid": node.uid }, "spec": { "taints": taints } });
             site.admin.insist(Resource::nodes().patch("", &node.name, MERGE_PATCH, patch.to_string())).await?;
             Ok::<_, Failure>(())

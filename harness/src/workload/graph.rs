@@ -114,6 +114,9 @@ impl Generator for Graph {
         let (next_owner, next_dependent) = (neighbour(shape.owners), neighbour(shape.size()));
         let owners = self.owners.plan(outline, "owners", families * shape.owners, next_owner)?;
         let dependents = self.dependents.plan(outline, "dependents", families * shape.size(), next_dependent)?;
+        outline.spreads_over(self.namespaces);
+        outline.acts_on("get delete", &self.owners.name, None, "");
+        outline.acts_on("get", &self.dependents.name, None, "");
         let line = format!("create {owners} and {dependents}, as {}", pace.describe("families"));
         let Some(Ending { policy, after }) = self.delete else { return Ok(line) };
         outline.lasts(pace.length().unwrap_or_default() + after.0);

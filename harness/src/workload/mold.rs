@@ -2,11 +2,12 @@
 
 use std::rc::Rc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    confine,
+    confine::{self, Confinement},
     site::{Site, in_turn},
 };
 use crate::{
@@ -37,7 +38,18 @@ pub struct Cast {
     pub body: String,
 }
 
-impl Mold {
+/// All that a mold is made from, which a worker can be sent.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Blueprint {
+    template: Template,
+    workload: String,
+    pub resources: Vec<Resource>,
+    pub namespaces: Vec<Rc<str>>,
+    confinement: Confinement,
+    real: bool,
+}
+
+impl Blueprint {
     /// Finds the template's kinds on the cluster, and makes the namespaces that its objects go to.
     pub async fn prepare(
         site: &Site,
@@ -47,15 +59,55 @@ impl Mold {
         real: bool,
     ) -> Result<Self> {
         let mut resources = Vec::new();
-        let examples = manifests(template, Position::example(0))?;
-        for manifest in &examples {
+        for manifest in &manifests(template, Position::example(0))? {
             let found = site.discovery.find_for(&site.admin, manifest).await;
             resources.push(found.map_err(|error| template.error(&format!("{error:#}")))?);
         }
         let any_namespaced = resources.iter().any(|resource| resource.namespaced);
         let namespaces = if any_namespaced { site.namespaces(namespaces).await? } else { vec!["".into()] };
+        for resource in &resources {
+            ensure!(resource.namespaced || site.borrowed().is_none(), "a {} lies in no namespace", resource.kind);
+            site.created.announce(resource, &namespaces[0]).await?;
+        }
+        let (template, workload, confinement) = (template.pruned(), workload.to_owned(), site.confinement.clone());
+        let blueprint = Self { template, workload, resources, namespaces, confinement, real };
+        if !site.confinement.own_cluster && !real {
+            blueprint.try_admission(site).await?;
+        }
+        Ok(blueprint)
+    }
 
-        let (source, confinement, workload) = (template.clone(), site.confinement.clone(), workload.to_owned());
+    /// A webhook could undo a pod's confinement, so one is tried with a dry run. A refusal is the load's to report.
+    async fn try_admission(&self, site: &Site) -> Result<()> {
+        let mold = Mold::new(self.clone())?;
+        for cast in mold.cast(0)? {
+            let Some(pod) = confine::first_pod(serde_json::from_str(&cast.body)?) else { continue };
+            let call = Resource::pods().create(mold.namespace(0), pod.to_string()).query("dryRun", "All");
+            let Ok(admitted) = site.load.fetch(call).await else { continue };
+            ensure!(
+                self.confinement.holds_for(&serde_json::from_slice(&admitted)?),
+                "the cluster's admission rewrites the scheduler, node or node selector of `{}`'s pods, so they could \
+                 reach real nodes; exempt the label planebench/run from it",
+                self.workload
+            );
+        }
+        Ok(())
+    }
+}
+
+impl Mold {
+    pub async fn prepare(
+        site: &Site,
+        workload: &str,
+        template: &Template,
+        namespaces: u64,
+        real: bool,
+    ) -> Result<Self> {
+        Self::new(Blueprint::prepare(site, workload, template, namespaces, real).await?)
+    }
+
+    pub fn new(Blueprint { template, workload, resources, namespaces, confinement, real }: Blueprint) -> Result<Self> {
+        let (source, examples) = (template.clone(), manifests(&template, Position::example(0))?);
         let (run, kinds) = (confinement.owner.run.clone(), resources.clone());
         let render = move |position: Position<'_>| {
             let manifests = manifests(&source, position)?;
@@ -75,7 +127,7 @@ impl Mold {
             }
             Ok(texts)
         };
-        let stencil = Stencil::new(template, Position { run: &run, ..Position::example(0) }, render);
+        let stencil = Stencil::new(&template, Position { run: &run, ..Position::example(0) }, render);
         Ok(Self { resources, namespaces, run, stencil, together: 1, owners: None })
     }
 

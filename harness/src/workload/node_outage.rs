@@ -36,7 +36,7 @@ impl Generator for NodeOutage {
         let enough = self.count.zip(set.count).is_none_or(|(asked, made)| asked as u64 <= made);
         ensure!(enough, "`count` is more than the nodes of `{}`", self.of);
         outline.lasts(self.duration.0);
-        outline.needs.own_cluster.push("a cloud's node controller deletes simulated nodes that are not Ready".into());
+        outline.needs.local_only.push("a cloud's node controller deletes simulated nodes that are not Ready".into());
         let count = self.count.map_or("all".to_owned(), |count| count.to_string());
         Ok(format!("take {count} of {} down for {}", self.of, self.duration))
     }

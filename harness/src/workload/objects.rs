@@ -73,6 +73,11 @@ impl Generator for Objects {
         let kinds = outline.manifests(&self.loaded, total, self.namespaces.get().into(), self.real)?;
         let line = format!("{}: create {}", self.name, pace.describe(&format!("× {}", kinds.join(" + "))));
         outline.add_set(&self.name, kinds, pace.turns())?;
+        outline.spreads_over(self.namespaces);
+        outline.needs.identities(self.identities.get());
+        if self.lifetime.is_some() {
+            outline.acts_on("delete", &self.name, None, "");
+        }
         if let Some(ready) = &self.ready {
             self.readiness = Some((outline.set(&self.name)?.member(ready.kind.as_deref())?, ready.readiness()?));
         }
@@ -187,7 +192,7 @@ impl Maker<'_> {
         for (key, cast) in tracker.keys(index).zip(casts) {
             let resource = &self.mold.resources[key.member];
             let sent = async {
-                let call = self.site.created.intend(resource, namespace, &cast.name, cast.body)?;
+                let call = self.site.created.intend(resource, namespace, &cast.name, cast.body);
                 let answer = self.client.fetch(call.acting_as(in_turn(&self.identities, index))).await?;
                 let object = Object::parse(&answer)?;
                 self.site.created.confirm(resource, &object);

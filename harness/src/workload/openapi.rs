@@ -58,6 +58,10 @@ impl Generator for Openapi {
         outline.name(&self.name)?;
         outline.lasts(Duration::ZERO);
         ensure!(!self.probes.is_empty(), "`probes` needs an entry");
+        if self.probes.iter().any(|probe| matches!(probe, Probe::Staleness)) {
+            outline.needs.installs_crds();
+            outline.needs.across_the_cluster("list", "*", "markers");
+        }
         let describe = |probe: &Probe| match probe {
             Probe::V2 => "fetch OpenAPI v2",
             Probe::V3 => "fetch OpenAPI v3",

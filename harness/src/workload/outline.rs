@@ -6,33 +6,12 @@ use anyhow::{Context, Result, bail, ensure};
 use indexmap::{IndexMap, IndexSet};
 use serde_json::Value;
 
-use super::{confine, mold};
+use super::{confine, mold, needs::Needs};
 use crate::{
     input::{expand::Variables, place::Place, suggest, template::Template},
     load::schedule::Pace,
     measure::figures::metric_name,
-    units::Span,
 };
-
-/// What the cluster and the user must provide.
-#[derive(Clone, Debug, Default)]
-pub struct Needs {
-    pub simulated_nodes: bool,
-    pub claims: bool,
-    /// Reasons why the scenario cannot run on a named cluster.
-    pub own_cluster: Vec<String>,
-    /// How many CRDs are installed in all.
-    pub crds: u64,
-}
-
-impl Needs {
-    /// How seldom the apiserver must be scraped to cost it under 2% of a core, if that is more seldom than usual.
-    ///
-    /// Its `/metrics` starts at 3 MB and grows by up to 40 kB for each CRD, and 1.25 MB a second is the limit.
-    pub fn sparse_scrape(&self) -> Option<Span> {
-        Some((3000 + 40 * self.crds).div_ceil(1250)).filter(|seconds| *seconds > 5).map(Span::seconds)
-    }
-}
 
 /// A workload's objects, as later workloads may refer to them.
 #[derive(Clone, Debug)]
@@ -60,6 +39,8 @@ pub struct Outline {
     /// Whether that phase has a workload with an end of its own.
     pub ends: bool,
     pub needs: Needs,
+    /// How many pods share the load that can be split.
+    pub workers: Option<std::num::NonZeroU32>,
     pub sets: IndexMap<String, Planned>,
     /// Every name that metrics start with, and the phase of each workload's.
     names: IndexMap<String, Option<usize>>,
@@ -133,9 +114,12 @@ impl Outline {
         real: bool,
     ) -> Result<Vec<String>> {
         let manifests = mold::examine(template, count, namespaces)?;
-        for manifest in manifests.iter().filter(|_| !real) {
-            confine::note_needs(manifest, &mut self.needs);
+        for manifest in &manifests {
+            self.needs.makes_object(manifest);
+            confine::note_needs(manifest, real, &mut self.needs);
+            self.needs.node_count += count.filter(|_| manifest["kind"] == "Node").unwrap_or_default();
         }
+        self.needs.namespaces = self.needs.namespaces.max(1);
         Ok(manifests.iter().map(|manifest| manifest["kind"].as_str().unwrap_or_default().to_owned()).collect())
     }
 
@@ -148,6 +132,20 @@ impl Outline {
         self.sets
             .insert(name.to_owned(), Planned { kinds, count, phase: self.phase, maker: self.place.path().to_vec() });
         Ok(())
+    }
+
+    /// Notes that the objects of `name` are deleted, changed or read, all of their documents or only one.
+    pub fn acts_on(&mut self, verbs: &'static str, name: &str, member: Option<usize>, subresource: &'static str) {
+        let kinds = self.sets.get(name).map(|set| set.kinds.clone()).unwrap_or_default();
+        for (_, kind) in
+            kinds.iter().enumerate().filter(|(position, _)| member.is_none_or(|member| member == *position))
+        {
+            self.needs.acts_on(verbs, kind, subresource);
+        }
+    }
+
+    pub fn spreads_over(&mut self, namespaces: std::num::NonZeroU32) {
+        self.needs.namespaces = self.needs.namespaces.max(namespaces.get().into());
     }
 
     /// The objects that an `of` key names, from this phase or an earlier one.

@@ -1,17 +1,18 @@
 //! A weighted mix of GETs, LISTs and creates. Only the answers are timed, so this is the cheapest load.
 
 mod entry;
+mod mix;
+pub mod workers;
 
-use std::{cell::RefCell, num::NonZeroU32};
+use std::num::NonZeroU32;
 
 use anyhow::{Result, ensure};
-use rand::{
-    SeedableRng,
-    distr::{Distribution, weighted::WeightedIndex},
-    rngs::ChaCha8Rng,
-};
 
-use self::entry::{Encoding, Entry};
+use self::{
+    entry::{Encoding, Entry},
+    mix::{Mix, Recipe},
+    workers::Shift,
+};
 use super::{Generator, Job, objects::one, outline::Outline, site::in_turn, stage::Stage};
 use crate::{load::tally::Tally, measure::figures::Figure};
 
@@ -27,6 +28,9 @@ paced! {
         /// How many users the requests go round.
         #[serde(default = "one")]
         identities: NonZeroU32,
+        /// Whether workers send it.
+        #[serde(skip)]
+        pub split: bool,
     }
 }
 
@@ -36,47 +40,59 @@ impl Generator for Requests {
         outline.name(&self.name)?;
         if pace.is_endless() { pace.validate() } else { outline.pace(&pace) }?;
         ensure!(self.mix.iter().any(|entry| entry.weight > 0), "`mix` needs an entry with a weight above 0");
-        let mut kinds = Vec::new();
+        outline.needs.identities(self.identities.get());
+        // A worker can neither impersonate, nor record what it makes outside the trial's namespaces.
+        self.split = outline.workers.is_some() && !pace.is_endless() && self.identities == one();
+        let (mut kinds, mut reaches_out) = (Vec::new(), false);
         for (position, entry) in self.mix.iter_mut().enumerate() {
             let within = outline.place.at("mix").at(position);
-            kinds.push(entry.plan(outline, &within, pace.turns()).map_err(|error| within.locate(error))?);
+            let kind = entry.plan(outline, &within, pace.turns()).map_err(|error| within.locate(error))?;
+            self.split &= entry.is_namespaced(&kind) || !entry.is_create();
+            reaches_out |= !entry.is_namespaced(&kind);
+            kinds.push(format!("{} {kind}", entry.verb()));
         }
-        Ok(format!("{}: {}", self.name, pace.describe(&format!("requests ({})", kinds.join(", ")))))
+        let line = format!("{}: {}", self.name, pace.describe(&format!("requests ({})", kinds.join(", "))));
+        let Some(count) = outline.workers.filter(|_| self.split) else { return Ok(line) };
+        ensure!(
+            pace.in_flight() >= usize::try_from(count.get())?,
+            "its `concurrency` is less than the {count} workers"
+        );
+        workers::note_needs(&mut outline.needs, reaches_out);
+        Ok(format!("{line}, split over {count} workers"))
     }
 
     async fn prepare<'a>(&'a self, stage: &'a Stage) -> Result<Job<'a>> {
         let site = &stage.site;
-        let mut senders = Vec::new();
+        let mut recipe = Recipe { entries: Vec::new(), encoding: self.encoding, seed: site.seed_for(&self.name) };
         for (position, entry) in self.mix.iter().enumerate() {
             // Objects take their names from it, and the same workload may run in several phases.
-            let workload = format!("{}-{}-{position}", self.name, stage.number);
-            senders.push((entry.prepare(site, &workload, self.encoding).await?, RefCell::<Tally>::default()));
+            recipe.entries.push(entry.prepare(site, &format!("{}-{}-{position}", self.name, stage.number)).await?);
         }
-        let identities = site.identities(self.identities.get().into()).await?;
+        if let Some(crew) = site.crew.as_ref().filter(|_| self.split) {
+            let shift = Shift::prepare(stage, crew, &self.name, self.pace(), recipe).await?;
+            return Ok(Job::new(async move {
+                self.report_entries(stage, &shift.run(stage).await?);
+                Ok(())
+            }));
+        }
+        let (mix, identities) = (Mix::new(recipe)?, site.identities(self.identities.get().into()).await?);
         let client = site.load.apart().warmed().await?;
-        let weights = WeightedIndex::new(self.mix.iter().map(|entry| u64::from(entry.weight)))?;
-        let mut random = ChaCha8Rng::seed_from_u64(!site.seed_for(&self.name));
         let run = async move {
-            let (senders, client, identities) = (&senders, &client, &identities);
-            let send = |turn, since| {
-                let (sender, tally) = &senders[weights.sample(&mut random)];
-                async move {
-                    let outcome = sender.send(site, client, in_turn(identities, turn)).await;
-                    if senders.len() > 1 {
-                        tally.borrow_mut().answered(since, tokio::time::Instant::now(), outcome.clone());
-                    }
-                    outcome
-                }
-            };
+            let send = |turn, since| mix.send(turn, since, &client, Some(&site.created), in_turn(&identities, turn));
             stage.drive_requests(&self.name, self.pace(), send).await;
-            for (entry, (_, tally)) in self.mix.iter().zip(senders).filter(|_| senders.len() > 1) {
-                let (name, tally) = (format!("{}_{}", self.name, entry.label()), tally.borrow());
-                let mut figures = stage.figures.borrow_mut();
-                figures.add(&format!("{name}_ok"), Figure::count(tally.ok).higher_is_better());
-                figures.add_latencies(&format!("{name}_latency"), &tally.latency, false);
-            }
+            self.report_entries(stage, &mix.tallies.borrow());
             Ok(())
         };
         Ok(Job { accompanies: self.pace().is_endless(), ..Job::new(run) })
+    }
+}
+
+impl Requests {
+    fn report_entries(&self, stage: &Stage, tallies: &[Tally]) {
+        for (entry, tally) in self.mix.iter().zip(tallies) {
+            let (name, mut figures) = (format!("{}_{}", self.name, entry.label()), stage.figures.borrow_mut());
+            figures.add(&format!("{name}_ok"), Figure::count(tally.ok).higher_is_better());
+            figures.add_latencies(&format!("{name}_latency"), &tally.latency, false);
+        }
     }
 }

@@ -39,6 +39,7 @@ impl Generator for Scale {
         let pace = once_each(self.pace(), set.count);
         outline.name(&self.name())?;
         outline.pace(&pace)?;
+        outline.acts_on("patch", &self.of, Some(self.member), "/scale");
         Ok(format!("scale {}", pace.describe(&format!("of {} to {} replicas", self.of, self.replicas))))
     }
 

@@ -8,17 +8,20 @@ use indexmap::IndexMap;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::confine::Confinement;
+use super::{confine::Confinement, requests::workers::Crew};
 use crate::{
     api::{
         call::Identity,
-        cleanup::gently,
         client::Client,
         created::Created,
+        gentle::gently,
         hub::Hub,
         resource::{Discovery, Resource},
     },
-    cluster::local::{LOAD_GROUP, LOAD_USER},
+    cluster::{
+        local::{LOAD_GROUP, LOAD_USER},
+        provider::Made,
+    },
     load::lifecycle::{Member, Tracker},
     measure::{figures::Figures, notes::Notes},
     simulator::Simulator,
@@ -36,6 +39,9 @@ pub struct Site {
     pub simulator: Option<Rc<Simulator>>,
     /// What `KUBECONFIG` must be for a program to act as the ordinary user.
     pub kubeconfig: OsString,
+    /// The cluster whose node pool may be resized.
+    pub pool: Option<Rc<Made>>,
+    pub crew: Option<Crew>,
     /// For logs.
     pub folder: PathBuf,
     pub seed: u64,
@@ -44,8 +50,16 @@ pub struct Site {
 }
 
 impl Site {
+    /// The user's namespace, in a run that makes none.
+    pub fn borrowed(&self) -> Option<&str> {
+        Some(self.hub.namespace.as_str()).filter(|namespace| !namespace.is_empty())
+    }
+
     /// The trial's first `count` namespaces, which all its workloads share. They are made when first asked for.
     pub async fn namespaces(&self, count: u64) -> Result<Vec<Rc<str>>> {
+        if self.borrowed().is_some() {
+            return Ok(self.namespaces.borrow().clone());
+        }
         let names: Vec<Rc<str>> = (0..count).map(|number| self.created.owner.name(number).into()).collect();
         let existing = self.namespaces.borrow().len();
         if let Some(missing) = names.get(existing..) {
@@ -55,13 +69,12 @@ impl Site {
         Ok(names)
     }
 
-    async fn make_namespace(&self, name: &str) -> Result<()> {
+    pub async fn make_namespace(&self, name: &str) -> Result<()> {
         let manifest = json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": name } });
         let made = self.created.set_up(&self.admin, &Resource::namespaces(), "", manifest).await;
         made.with_context(|| format!("cannot create the namespace {name}"))?;
         // Pods are refused until this exists, and the controller that makes it is rate-limited, or not running.
-        let accounts = Resource::new("v1", "serviceaccounts", "ServiceAccount", true);
-        match self.admin.insist(accounts.create(name, r#"{"metadata":{"name":"default"}}"#)).await {
+        match self.admin.insist(Resource::accounts().create(name, r#"{"metadata":{"name":"default"}}"#)).await {
             Err(failure) if !failure.is(StatusCode::CONFLICT) && !failure.is(StatusCode::FORBIDDEN) => {
                 Err(failure).with_context(|| format!("cannot create the ServiceAccount of {name}"))
             }
@@ -78,7 +91,7 @@ impl Site {
         let owner = &self.created.owner;
         let group = if self.confinement.own_cluster { LOAD_GROUP.to_owned() } else { owner.name("load") };
         let namespaces = if self.confinement.own_cluster { Vec::new() } else { self.namespaces.borrow().clone() };
-        let bindings = Resource::new("rbac.authorization.k8s.io/v1", "rolebindings", "RoleBinding", true);
+        let bindings = Resource::rbac("RoleBinding");
         let binding = json!({
             "metadata": { "name": LOAD_USER },
             "roleRef": { "kind": "ClusterRole", "name": "cluster-admin" },

@@ -20,6 +20,7 @@ use crate::{
     },
     measure::{
         figures::{Figure, Figures, Value},
+        latencies::Latencies,
         notes::Notes,
         series::Series,
     },
@@ -30,7 +31,7 @@ use crate::{
 /// The classes of failure that mean a server in trouble. A 429 is a healthy server that turns load away.
 pub const TROUBLE: [&str; 3] = ["server_error", "timeout", "connection"];
 
-type Sampler = Box<dyn Fn(&Series)>;
+type Sampler = Box<dyn Fn(&mut Series)>;
 
 pub struct Stage {
     pub site: Rc<Site>,
@@ -45,6 +46,7 @@ pub struct Stage {
     pub figures: RefCell<Figures>,
     pub notes: RefCell<Notes>,
     tallies: RefCell<Vec<(String, Rc<RefCell<Tally>>)>>,
+    unsampled: RefCell<Vec<String>>,
     samplers: RefCell<Vec<Sampler>>,
     /// How many workloads that end by themselves are running, and how many of those only wait for the others.
     pub leads: Cell<usize>,
@@ -66,6 +68,7 @@ impl Stage {
             figures: RefCell::default(),
             notes: RefCell::default(),
             tallies: RefCell::default(),
+            unsampled: RefCell::default(),
             samplers: RefCell::default(),
             leads: Cell::default(),
             followers: Cell::default(),
@@ -78,6 +81,12 @@ impl Stage {
         let tally = Rc::<RefCell<Tally>>::default();
         self.tallies.borrow_mut().push((name.to_owned(), tally.clone()));
         tally
+    }
+
+    /// The same, for a workload that records its series itself.
+    pub fn unsampled_tally(&self, name: &str) -> Rc<RefCell<Tally>> {
+        self.unsampled.borrow_mut().push(name.to_owned());
+        self.tally(name)
     }
 
     /// Runs `work` for each of a pace's turns. An endless pace ends with the phase's other workloads.
@@ -185,19 +194,15 @@ impl Stage {
     }
 
     /// Shows `sampler` the time series each time that they are sampled.
-    pub fn on_sample(&self, sampler: impl Fn(&Series) + 'static) {
+    pub fn on_sample(&self, sampler: impl Fn(&mut Series) + 'static) {
         self.samplers.borrow_mut().push(Box::new(sampler));
     }
 
     pub fn sample(&self, series: &mut Series, now: Instant) {
         self.samplers.borrow().iter().for_each(|sampler| sampler(series));
-        for (name, tally) in self.tallies.borrow().iter() {
+        for (name, tally) in self.tallies.borrow().iter().filter(|(name, _)| !self.unsampled.borrow().contains(name)) {
             let mut tally = tally.borrow_mut();
-            series.record(name, "ok_total", tally.ok as f64, now);
-            series.record(name, "failed_total", tally.failed() as f64, now);
-            if let Some(latency) = tally.recent.quantile(0.99) {
-                series.record(name, "latency_p99_seconds", latency.as_secs_f64(), now);
-            }
+            record_progress(series, name, [tally.ok, tally.failed()], &tally.recent, now);
             tally.recent.clear();
         }
         self.site.trackers.borrow().values().for_each(|tracker| tracker.sample(series, now));
@@ -214,5 +219,14 @@ impl Stage {
         let awaited = trackers.values().filter(|tracker| tracker.waiting() > 0);
         let awaited = awaited.map(|tracker| format!("awaiting {} of {}", tracker.waiting(), tracker.name));
         sent.chain(awaited).collect::<Vec<_>>().join("; ")
+    }
+}
+
+/// One point of each of a workload's series: its successes and failures so far, and its latest latencies.
+pub fn record_progress(series: &mut Series, name: &str, [ok, failed]: [u64; 2], recent: &Latencies, at: Instant) {
+    series.record(name, "ok_total", ok as f64, at);
+    series.record(name, "failed_total", failed as f64, at);
+    if let Some(latency) = recent.quantile(0.99) {
+        series.record(name, "latency_p99_seconds", latency.as_secs_f64(), at);
     }
 }

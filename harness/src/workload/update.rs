@@ -70,7 +70,9 @@ impl Generator for Update {
         let pace = once_each(self.pace(), set.count);
         outline.pace(&pace)?;
         self.loaded = outline.template(&outline.place, &self.template)?;
-        confine::note_needs(&change(&self.loaded, self.how, Position::example(0))?, &mut outline.needs);
+        confine::note_needs(&change(&self.loaded, self.how, Position::example(0))?, false, &mut outline.needs);
+        let verbs = if matches!(self.how, How::Replace) { "get update" } else { "patch" };
+        outline.acts_on(verbs, &self.of, Some(self.member), "");
         Ok(format!("{}: {}", self.name, pace.describe(&format!("writes to {}", self.of))))
     }
 

@@ -117,7 +117,8 @@ impl Generator for Watchers {
         let selector = format!("{},{WORKLOAD_LABEL}={}", site.created.owner.selector(), self.of);
         let mut tasks = JoinSet::new();
         for resource in tracker.resources() {
-            let open = || Watch::open(client.clone(), resource.clone(), "", Some(selector.clone()), &Nobody);
+            let open =
+                || Watch::open(client.clone(), resource.clone(), &site.hub.namespace, Some(selector.clone()), &Nobody);
             let first = open().await?;
             // The others start where the first does, so that a thousand watchers do not cost a thousand LISTs.
             let others: Vec<Watch> =

@@ -6,25 +6,17 @@ use std::{
     net::TcpStream,
     os::unix::fs::PermissionsExt,
     path::Path,
-    process::Command,
     sync::Arc,
 };
 
 use planebench::{
     cluster::{binaries, local::LocalPlane},
-    scenario::component::{Build, ControlPlane, DEFAULT_KUBERNETES},
+    scenario::component::{Build, ControlPlane},
 };
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 
 use super::{Sandbox, entries, eventually};
-use crate::support::{assert_mentions, expect_exit};
-
-fn kubectl(kubeconfig: &Path, arguments: &str) -> Command {
-    let mut command = Command::new(binaries::kubectl(&DEFAULT_KUBERNETES, &|_| ()).unwrap());
-    command.arg("--kubeconfig").arg(kubeconfig).arg("--cache-dir").arg(kubeconfig.with_file_name("../kubectl"));
-    command.args(arguments.split(' '));
-    command
-}
+use crate::support::{assert_mentions, expect_exit, kubectl};
 
 fn flag(local: &LocalPlane, component: &str, name: &str) -> Vec<String> {
     let record = local.records().into_iter().find(|record| record.name == component).unwrap();
@@ -56,8 +48,8 @@ fn get(local: &LocalPlane, url: &str, path: &str, files: (&str, Option<&str>), t
 }
 
 fn assert_authenticates(local: &LocalPlane, admin: &str) {
-    let apiserver = format!("https://127.0.0.1:{}", flag(local, "apiserver", "secure-port")[0]);
-    for url in [apiserver, local.metrics_url("controller-manager").unwrap(), local.metrics_url("scheduler").unwrap()] {
+    for component in ["apiserver", "controller-manager", "scheduler"] {
+        let url = format!("https://127.0.0.1:{}", flag(local, component, "secure-port")[0]);
         for path in ["/metrics", "/debug/pprof/heap"] {
             assert!(get(local, &url, path, ("ca", None), None).starts_with("HTTP/1.1 40"), "{url}{path}");
             assert!(get(local, &url, path, ("ca", None), Some(admin)).starts_with("HTTP/1.1 200"), "{url}{path}");
@@ -110,7 +102,7 @@ async fn works_and_is_private(kubernetes: &str, controller_manager: &str) {
     let tokens = fs::read_to_string(local.private_dir().join("tokens.csv")).unwrap();
     let tokens: Vec<_> = tokens.lines().map(|line| line.split(',').next().unwrap()).collect();
     assert_authenticates(&local, tokens[0]);
-    for process in local.processes() {
+    for process in &local.family.processes {
         let log = fs::read_to_string(sandbox.path(&format!("logs/{}.log", process.name()))).unwrap();
         let published = format!("{log}{:?}", local.records());
         assert!(!tokens.iter().any(|token| published.contains(token)) && !published.contains("PRIVATE KEY"));
@@ -134,27 +126,27 @@ fn mode(path: &Path) -> u32 {
     fs::metadata(path).unwrap().permissions().mode() & 0o777
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "local")]
 async fn kubernetes_1_21_works_and_is_private() {
     works_and_is_private("1.21.2", "1.21.2").await;
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "local")]
 async fn kubernetes_1_22_works_and_is_private() {
     works_and_is_private("1.22.4", "1.22.4").await;
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "local")]
 async fn mixed_versions_work_and_are_private() {
     works_and_is_private("1.32.3", "1.31.4").await;
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "local")]
 async fn kubernetes_1_34_works_and_is_private() {
     works_and_is_private("1.34.3", "1.34.3").await;
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "local")]
 #[cfg(target_os = "linux")]
 async fn an_old_build_without_a_version_serves_no_plain_http() {
     let sandbox = Sandbox::new();
@@ -167,7 +159,7 @@ async fn an_old_build_without_a_version_serves_no_plain_http() {
     let binaries = binaries::fetch(&plane, &|_| ()).unwrap();
     let local = LocalPlane::start(&plane, &binaries, &sandbox.path("logs")).await.unwrap();
     assert_eq!(local.records()[2].version, None);
-    assert_eq!(listening(local.processes()[2].pid()).len(), 1);
+    assert_eq!(listening(local.family.processes[2].pid()).len(), 1);
 }
 
 #[test]

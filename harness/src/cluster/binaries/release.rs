@@ -6,19 +6,15 @@ use std::{
     io::{self, Read},
     os::unix::fs::PermissionsExt,
     path::Path,
-    sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use flate2::read::GzDecoder;
-use ureq::{
-    Agent,
-    tls::{RootCerts, TlsConfig},
-};
+use ureq::Agent;
 
 use super::{Download, package::Package, program};
-use crate::exit::bad_input;
+use crate::{api::web::http_config, exit::bad_input};
 
 const STALL: Duration = Duration::from_mins(1);
 const MAX_CHECKSUM_BYTES: u64 = 1 << 20;
@@ -44,7 +40,7 @@ pub fn fetch(download: &Download, scratch: &Path, into: &Path) -> Result<()> {
     }
     let base = chosen_url(download.package).unwrap_or_else(|| official(download.package).1.to_owned());
     let release = format!("{}/v{}", base.trim_end_matches('/'), download.version);
-    let agent = agent();
+    let agent: Agent = http_config().timeout_connect(Some(STALL)).timeout_per_read(Some(STALL)).build().into();
     for program in download.package.programs() {
         let target = into.join(program);
         if download.package == Package::Etcd {
@@ -61,19 +57,6 @@ pub fn fetch(download: &Download, scratch: &Path, into: &Path) -> Result<()> {
         fs::set_permissions(target, Permissions::from_mode(0o755))?;
     }
     Ok(())
-}
-
-#[allow(deprecated, reason = "ring is the provider that kube uses")]
-fn agent() -> Agent {
-    let tls = TlsConfig::builder()
-        .root_certs(RootCerts::PlatformVerifier)
-        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
-    Agent::config_builder()
-        .tls_config(tls.build())
-        .timeout_connect(Some(STALL))
-        .timeout_per_read(Some(STALL))
-        .build()
-        .into()
 }
 
 /// Reads the digest of `name` from a file that holds either a bare digest or `sha256sum` lines.

@@ -20,8 +20,9 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::SetOnce;
 
-use super::{credentials::ADMIN_USER, credentials::LOAD_USER, write_private};
+use super::credentials::{ADMIN_USER, LOAD_USER};
 use crate::{
+    cluster::private_dir::write_private,
     results::requests::Request,
     scenario::{
         component::{APISERVER, CONTROLLER_MANAGER, SCHEDULER},

@@ -17,10 +17,9 @@ use rcgen::{
 };
 use serde_json::{Value, json};
 
-use super::write_private;
-use crate::scenario::{
-    component::{CONTROLLER_MANAGER, SCHEDULER},
-    controller::manifests::Account,
+use crate::{
+    cluster::private_dir::write_private,
+    scenario::component::{CONTROLLER_MANAGER, SCHEDULER},
 };
 
 pub const ADMIN_USER: &str = "planebench-admin";
@@ -56,8 +55,8 @@ pub fn kubeconfig_path(dir: &Path, identity: &str) -> PathBuf {
 }
 
 pub fn write(dir: &Path, server: &str) -> Result<()> {
-    let authority = write_tls(dir, &SERVING, "planebench")?;
-    write_tls(dir, &STORAGE, "planebench-etcd")?;
+    let authority = write_tls(dir, &SERVING, "planebench", &[])?;
+    write_tls(dir, &STORAGE, "planebench-etcd", &[])?;
     let signing = KeyPair::generate()?;
     write_private(&dir.join(SIGNING_KEY), signing.serialize_pem())?;
     write_private(&dir.join(VERIFYING_KEY), signing.public_key_pem())?;
@@ -78,29 +77,21 @@ pub fn write(dir: &Path, server: &str) -> Result<()> {
     Ok(())
 }
 
-/// Writes a ServiceAccount's kubeconfig to `path`, for the control plane whose credentials are in `dir`.
-pub fn write_kubeconfig(dir: &Path, path: &Path, server: &str, account: &Account, token: &str) -> Result<()> {
-    let authority = fs::read_to_string(dir.join(SERVING.authority))?;
-    let mut config = kubeconfig(server, &authority, &account.name, &[&(&account.name, token.to_owned())]);
-    config["contexts"][0]["context"]["namespace"] = account.namespace.as_str().into();
-    write_private(path, format!("{config:#}\n"))
-}
-
 pub fn admin_token(dir: &Path) -> Result<String> {
     let table = fs::read_to_string(dir.join(TOKENS))?;
     let line = table.lines().find(|line| line.contains(&format!(",{ADMIN_USER},")));
     Ok(line.and_then(|line| line.split(',').next()).context("the admin has no token")?.to_owned())
 }
 
-/// Writes a new authority and a loopback certificate from it. Returns the authority's certificate.
-pub fn write_tls(dir: &Path, files: &TlsFiles, name: &str) -> Result<String> {
+/// Writes a new authority and a certificate from it, for loopback and `hosts`. Returns the authority's certificate.
+pub fn write_tls(dir: &Path, files: &TlsFiles, name: &str, hosts: &[String]) -> Result<String> {
     let mut params = CertificateParams::default();
     params.distinguished_name.push(DnType::CommonName, format!("{name}-ca"));
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
     let authority = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
 
-    let mut params = CertificateParams::new(["127.0.0.1".to_owned(), "localhost".to_owned()])?;
+    let mut params = CertificateParams::new([&["127.0.0.1".to_owned(), "localhost".to_owned()], hosts].concat())?;
     params.distinguished_name.push(DnType::CommonName, name);
     params.use_authority_key_identifier_extension = true;
     params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
@@ -111,7 +102,7 @@ pub fn write_tls(dir: &Path, files: &TlsFiles, name: &str) -> Result<String> {
     Ok(authority.pem())
 }
 
-fn kubeconfig(server: &str, authority: &str, current: &str, tokens: &[&(&str, String)]) -> Value {
+pub fn kubeconfig(server: &str, authority: &str, current: &str, tokens: &[&(&str, String)]) -> Value {
     let users = tokens.iter().map(|(name, token)| json!({ "name": name, "user": { "token": token } }));
     let contexts =
         tokens.iter().map(|(name, _)| json!({ "name": name, "context": { "cluster": "planebench", "user": name } }));

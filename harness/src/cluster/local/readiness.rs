@@ -5,21 +5,26 @@
 
 use std::net::Ipv4Addr;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
-use serde_json::json;
+use http::StatusCode;
+use serde_json::{Value, json};
 use tokio::net::TcpStream;
 
-use super::{
-    LOAD_GROUP,
-    client::{Client, poll},
-    flags,
+use super::{LOAD_GROUP, flags};
+use crate::{
+    api::{
+        call::Call,
+        client::Client,
+        object::Object,
+        resource::{Deletion, Resource},
+    },
+    cluster::family::poll,
+    scenario::component::{Component, ControlPlane},
 };
-use crate::scenario::component::{Component, ControlPlane};
 
-const BINDINGS: &str = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings";
-const SYSTEM: &str = "/api/v1/namespaces/kube-system";
-const DEFAULT: &str = "/api/v1/namespaces/default";
+const SYSTEM: &str = "kube-system";
+const DEFAULT: &str = "default";
 const PROBE: &str = "planebench-probe";
 
 /// Enough for etcd: the apiserver can start while etcd elects itself, and is not ready before etcd is.
@@ -30,48 +35,42 @@ pub async fn listening(port: u16) -> Result<()> {
 
 /// Waits for the apiserver, and creates what its clients need.
 pub async fn apiserver(api: &Client, plane: &ControlPlane) -> Result<()> {
-    for path in ["/readyz", SYSTEM, DEFAULT] {
-        api.until_served(path, "").await;
+    let namespaces = [SYSTEM, DEFAULT].map(|name| Resource::namespaces().get("", name));
+    for call in [Call::path("/readyz")].into_iter().chain(namespaces) {
+        until_served(api, call, "").await;
     }
     let binding = json!({
         "metadata": { "name": LOAD_GROUP },
         "roleRef": { "kind": "ClusterRole", "name": "cluster-admin" },
         "subjects": [{ "kind": "Group", "name": LOAD_GROUP }],
     });
-    api.create(BINDINGS, &binding).await?;
+    create(api, &Resource::rbac("ClusterRoleBinding"), "", &binding).await?;
     if plane.controller_manager.is_some() {
         create_controller_accounts(api).await
     } else {
         // No pod is admitted without it.
-        create_account(api, DEFAULT, "default").await
+        create_account(api, DEFAULT, "default").await.map(drop)
     }
 }
 
 /// The controller-manager would create these one by one, three requests each, within its own rate limit: seconds at
 /// the default. Finding them there, as after any restart, costs it one request each.
 async fn create_controller_accounts(api: &Client) -> Result<()> {
-    let bindings = api.get(BINDINGS).await?;
+    let bindings: Value = api.read(Resource::rbac("ClusterRoleBinding").list("")).await?;
     let bindings = bindings["items"].as_array().into_iter().flatten();
     let names = bindings.filter_map(|binding| binding["metadata"]["name"].as_str()?.strip_prefix("system:controller:"));
-    try_join_all(names.collect::<Vec<_>>().chunks(12).map(async |names| {
-        for name in names {
-            create_account(api, SYSTEM, name).await?;
-        }
-        anyhow::Ok(())
-    }))
-    .await?;
-    Ok(())
+    try_join_all(names.map(|name| create_account(api, SYSTEM, name))).await.map(drop)
 }
 
-async fn create_account(api: &Client, namespace: &str, name: &str) -> Result<()> {
-    api.create(&format!("{namespace}/serviceaccounts"), &json!({ "metadata": { "name": name } })).await
+async fn create_account(api: &Client, namespace: &str, name: &str) -> Result<Call> {
+    create(api, &Resource::accounts(), namespace, &json!({ "metadata": { "name": name } })).await
 }
 
 pub async fn controller_manager(api: &Client, own: &Client, component: &Component) -> Result<()> {
-    own.until_served("/healthz", "").await;
+    until_served(own, Call::path("/healthz"), "").await;
     let runs = |names: [&str; 2]| is_enabled(flags::chosen(component, "controllers").unwrap_or("*"), names);
     if runs(["serviceaccount", "serviceaccount-controller"]) {
-        api.until_served(&format!("{DEFAULT}/serviceaccounts/default"), "").await;
+        until_served(api, Resource::accounts().get(DEFAULT, "default"), "").await;
     }
     if runs(["pvc-protection", "persistentvolumeclaim-protection-controller"]) {
         releases_a_claim(api).await?;
@@ -84,14 +83,12 @@ pub async fn controller_manager(api: &Client, own: &Client, component: &Componen
 }
 
 async fn releases_a_claim(api: &Client) -> Result<()> {
-    let claims = format!("{SYSTEM}/persistentvolumeclaims");
     let claim = json!({
         "metadata": { "name": PROBE },
         "spec": { "accessModes": ["ReadWriteOnce"], "resources": { "requests": { "storage": "1" } } },
     });
-    api.create(&claims, &claim).await?;
-    api.delete(&format!("{claims}/{PROBE}")).await?;
-    api.until_gone(&format!("{claims}/{PROBE}")).await;
+    api.insist(create(api, &Resource::claims(), SYSTEM, &claim).await?).await?;
+    until_gone(api, &Resource::claims()).await;
     Ok(())
 }
 
@@ -99,14 +96,14 @@ async fn releases_a_claim(api: &Client) -> Result<()> {
 async fn collects_an_orphan(api: &Client) -> Result<()> {
     let owner = json!({ "apiVersion": "v1", "kind": "ConfigMap", "name": "planebench-absent", "uid": "absent" });
     let orphan = json!({ "metadata": { "name": PROBE, "ownerReferences": [owner] } });
-    api.create(&format!("{SYSTEM}/configmaps"), &orphan).await?;
-    api.until_gone(&format!("{SYSTEM}/configmaps/{PROBE}")).await;
+    create(api, &Resource::config_maps(), SYSTEM, &orphan).await?;
+    until_gone(api, &Resource::config_maps()).await;
     Ok(())
 }
 
 /// With no nodes yet, a working scheduler marks a pod as not scheduled.
 pub async fn scheduler(api: &Client, own: &Client) -> Result<()> {
-    own.until_served("/healthz", "").await;
+    until_served(own, Call::path("/healthz"), "").await;
     let pod = json!({
         "metadata": { "name": PROBE },
         "spec": {
@@ -115,11 +112,31 @@ pub async fn scheduler(api: &Client, own: &Client) -> Result<()> {
             "containers": [{ "name": "probe", "image": "none" }],
         },
     });
-    create_account(api, SYSTEM, PROBE).await?;
-    api.create(&format!("{SYSTEM}/pods"), &pod).await?;
-    api.until_served(&format!("{SYSTEM}/pods/{PROBE}"), "PodScheduled").await;
-    api.delete(&format!("{SYSTEM}/pods/{PROBE}")).await?;
-    api.delete(&format!("{SYSTEM}/serviceaccounts/{PROBE}")).await
+    let delete_account = create_account(api, SYSTEM, PROBE).await?;
+    let delete_pod = create(api, &Resource::pods(), SYSTEM, &pod).await?;
+    until_served(api, Resource::pods().get(SYSTEM, PROBE), "PodScheduled").await;
+    api.insist(delete_pod).await?;
+    api.insist(delete_account).await?;
+    Ok(())
+}
+
+/// Returns the request that deletes it again.
+async fn create(api: &Client, resource: &Resource, namespace: &str, object: &Value) -> Result<Call> {
+    let made = api.insist(resource.create(namespace, object.to_string())).await;
+    let made = made.with_context(|| format!("cannot create a {}", resource.kind))?;
+    let metadata = Object::parse(&made)?.metadata;
+    Ok(resource.delete(namespace, &metadata.name, metadata.uid, Deletion::default()))
+}
+
+/// Waits until a GET succeeds with a body that contains `text`.
+async fn until_served(client: &Client, call: Call, text: &str) {
+    poll(async || client.fetch(call.clone()).await.is_ok_and(|body| String::from_utf8_lossy(&body).contains(text)))
+        .await;
+}
+
+async fn until_gone(api: &Client, probe: &Resource) {
+    poll(async || api.fetch(probe.get(SYSTEM, PROBE)).await.is_err_and(|failure| failure.is(StatusCode::NOT_FOUND)))
+        .await;
 }
 
 /// Reads `--controllers` as the controller-manager does: the first mention of either name decides, else `*`.

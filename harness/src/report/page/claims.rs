@@ -99,6 +99,7 @@ fn why_skipped(run: &Run, check: &Check) -> String {
     let wanted = [&check.variant, &check.relative_to].into_iter().flatten();
     let missing = wanted.filter(|name| run.variants.iter().all(|variant| variant.family() != *name));
     match text::listed(missing.map(|name| quoted(name))) {
+        names if names.is_empty() && check.local_only => "it is for a local control plane".to_owned(),
         names if names.is_empty() => "no other variant ran".to_owned(),
         names => format!("{names} did not run"),
     }

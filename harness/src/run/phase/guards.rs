@@ -118,7 +118,7 @@ impl<'a> Guards<'a> {
     /// Stops the trial for a component's death, which is an error unless the scenario expects it.
     pub fn mourn(&self, death: anyhow::Error) -> Result<()> {
         self.trip(&format!("the {}", death.to_string().split(';').next().unwrap_or_default()));
-        let mut processes = self.cluster.processes().iter();
+        let mut processes = self.cluster.processes();
         let is_apiserver = processes.any(|it| it.name() == APISERVER && it.wait_blocking(Duration::ZERO).is_some());
         if is_apiserver && self.expect_a_stop() { Ok(()) } else { Err(death) }
     }

@@ -6,9 +6,12 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use indexmap::IndexSet;
 use serde_json::{Value, json};
 
-use crate::input::{
-    read_text, suggest,
-    yaml::{self, Dialect},
+use crate::{
+    api::object::TRIAL_LABEL,
+    input::{
+        read_text, suggest,
+        yaml::{self, Dialect},
+    },
 };
 
 pub const CRD: &str = "CustomResourceDefinition";
@@ -24,6 +27,17 @@ pub struct Account {
     pub name: String,
 }
 
+impl Account {
+    /// Objects that name no namespace go to the account's.
+    pub fn namespace_of<'a>(&'a self, object: &'a Value) -> &'a str {
+        object["metadata"]["namespace"].as_str().unwrap_or(&self.namespace)
+    }
+
+    pub fn subject(&self) -> Value {
+        json!({ "kind": "ServiceAccount", "name": self.name, "namespace": self.namespace })
+    }
+}
+
 impl fmt::Display for Account {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.namespace, self.name)
@@ -37,6 +51,8 @@ pub struct Manifests {
     /// Objects of its own kinds, which may have to pass its webhooks.
     pub once_ready: Vec<Value>,
     left_out: IndexSet<String>,
+    /// The API groups of its CRDs.
+    own_groups: Vec<String>,
 }
 
 /// The objects in a file, or in the files of a folder.
@@ -118,7 +134,23 @@ impl Manifests {
             }
         }
         sorted.before_start.sort_by_key(|object| (kind(object) != "Namespace", is_webhook_configuration(object)));
-        sorted
+        Self { own_groups, ..sorted }
+    }
+
+    /// Keeps its admission webhooks away from other tenants: they see only the trial's namespaces, and its own kinds.
+    pub fn confine_webhooks(&self, object: &mut Value, trial: &str) {
+        let webhooks =
+            Some(object).filter(|it| is_webhook_configuration(it)).and_then(|it| it["webhooks"].as_array_mut());
+        for webhook in webhooks.into_iter().flatten() {
+            webhook["namespaceSelector"]["matchLabels"][TRIAL_LABEL] = trial.into();
+            // That selector does not apply to cluster-scoped objects.
+            for rule in webhook["rules"].as_array_mut().into_iter().flatten() {
+                let mut groups = rule["apiGroups"].as_array().into_iter().flatten();
+                if !groups.all(|group| self.own_groups.iter().any(|own| group == own)) {
+                    rule["scope"] = "Namespaced".into();
+                }
+            }
+        }
     }
 
     pub fn have_webhooks(&self) -> bool {
@@ -169,8 +201,8 @@ impl Manifests {
     }
 }
 
-/// Sends each of an object's webhooks to `origin`, at the path that it had. `authority` is in base64.
-pub fn redirect_webhooks(object: &mut Value, origin: &str, authority: &str) {
+/// Gives each of an object's webhooks the `clientConfig` for the path that it had.
+pub fn redirect_webhooks(object: &mut Value, config_for: impl Fn(&str) -> Value) {
     let webhooks: Vec<&mut Value> = if is_webhook_configuration(object) {
         object["webhooks"].as_array_mut().into_iter().flatten().collect()
     } else if converts_by_webhook(object) {
@@ -181,7 +213,7 @@ pub fn redirect_webhooks(object: &mut Value, origin: &str, authority: &str) {
     for client in webhooks.into_iter().filter_map(|webhook| webhook.get_mut("clientConfig")) {
         let url = client["url"].as_str().and_then(|url| url.parse::<http::Uri>().ok());
         let path = client["service"]["path"].as_str().or(url.as_ref().map(http::Uri::path)).unwrap_or_default();
-        *client = json!({ "url": format!("{origin}/{}", path.trim_start_matches('/')), "caBundle": authority });
+        *client = config_for(&format!("/{}", path.trim_start_matches('/')));
     }
 }
 
@@ -196,7 +228,10 @@ mod tests {
             { "clientConfig": { "url": "https://hooks.example:8443/b/c", "caBundle": "old" } },
             { "clientConfig": { "service": { "name": "s", "namespace": "n" } } },
         ]});
-        redirect_webhooks(&mut object, "https://127.0.0.1:1", "new");
+        redirect_webhooks(
+            &mut object,
+            |path| json!({ "url": format!("https://127.0.0.1:1{path}"), "caBundle": "new" }),
+        );
         let expected = ["a", "b/c", ""]
             .map(|path| json!({ "clientConfig": { "url": format!("https://127.0.0.1:1/{path}"), "caBundle": "new" } }));
         assert_eq!(object["webhooks"], json!(expected));

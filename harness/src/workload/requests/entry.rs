@@ -1,6 +1,6 @@
 //! One kind of request in a mix.
 
-use std::{cell::Cell, num::NonZeroU32};
+use std::{num::NonZeroU32, rc::Rc};
 
 use anyhow::{Context, Result, bail, ensure};
 use indexmap::IndexSet;
@@ -12,14 +12,17 @@ use crate::{
     api::{
         call::{Call, Identity, JSON, PROTOBUF},
         client::Client,
+        created::Created,
         failure::Failure,
         object::UNWATCHED_LABEL,
+        resource::Resource,
+        rights::Right,
         watch::Page,
     },
     input::{place::Place, template::Template},
     load::lifecycle::Key,
     workload::{
-        mold::Mold,
+        mold::{Blueprint, Mold},
         objects::one,
         outline::Outline,
         site::{Site, in_turn},
@@ -87,7 +90,7 @@ impl Entry {
         self.name.as_deref().unwrap_or(self.verb())
     }
 
-    fn verb(&self) -> &'static str {
+    pub fn verb(&self) -> &'static str {
         match self.verb {
             Verb::Get => "get",
             Verb::List => "list",
@@ -95,6 +98,16 @@ impl Entry {
         }
     }
 
+    pub fn is_create(&self) -> bool {
+        self.verb == Verb::Create
+    }
+
+    /// Whether its requests stay inside the trial's namespaces. `kind` is what [`Entry::plan`] returned.
+    pub fn is_namespaced(&self, kind: &str) -> bool {
+        (self.is_create() || self.of.is_some()) && crate::workload::needs::is_namespaced(kind)
+    }
+
+    /// Returns the kind that it is about.
     pub fn plan(&mut self, outline: &mut Outline, place: &Place, turns: Option<u64>) -> Result<String> {
         let narrows = self.page.is_some() || self.labels.is_some() || self.fields.is_some();
         ensure!(self.verb == Verb::List || !narrows, "`page`, `labels` and `fields` are for a `list`");
@@ -103,6 +116,7 @@ impl Entry {
             (Verb::Create, .., Some(template)) => {
                 self.loaded = outline.template(place, template)?;
                 let kinds = outline.manifests(&self.loaded, turns, self.namespaces.get().into(), false)?;
+                outline.spreads_over(self.namespaces);
                 ensure!(kinds.len() == 1, "a `create` is one request, so its template holds one document");
                 kinds.concat()
             }
@@ -111,54 +125,92 @@ impl Entry {
                 let set = outline.earlier_set(of)?;
                 ensure!(set.count != Some(0), "`{of}` has no objects to read");
                 self.member = set.member(kind.as_deref())?;
-                set.kinds[self.member].clone()
+                let kind = set.kinds[self.member].clone();
+                outline.needs.acts_on(self.verb(), &kind, "");
+                kind
             }
-            (Verb::List, None, Some(kind), _) => kind.clone(),
+            (Verb::List, None, Some(kind), _) => {
+                outline.needs.lists_everywhere(self.api_version.as_deref().unwrap_or("v1"), kind);
+                kind.clone()
+            }
             (Verb::List, ..) => bail!("a `list` needs `of`, or a `kind`"),
             (Verb::Get, ..) => bail!("a `get` needs `of`: the workload whose objects it reads"),
         };
-        Ok(format!("{} {kind}", self.verb()))
+        Ok(kind)
     }
 
-    pub async fn prepare(&self, site: &Site, workload: &str, encoding: Encoding) -> Result<Sender> {
-        let accept = if encoding == Encoding::Protobuf { PROTOBUF } else { JSON };
-        let target = if self.verb == Verb::Create {
+    pub async fn prepare(&self, site: &Site, workload: &str) -> Result<Aimed> {
+        let aim = if self.verb == Verb::Create {
             // Only the simulator would have a use for their events.
             let unwatched = || self.loaded.overlaid(json!({ "metadata": { "labels": { UNWATCHED_LABEL: "true" } } }));
             let template = if site.simulator.is_some() { self.loaded.clone() } else { unwatched() };
-            Target::Create(Mold::prepare(site, workload, &template, self.namespaces.get().into(), false).await?)
+            Aim::Create(Blueprint::prepare(site, workload, &template, self.namespaces.get().into(), false).await?)
         } else {
-            let narrow = |call: Call| {
-                call.accept(accept)
-                    .query_if("resourceVersion", self.stale.then_some("0"))
-                    .query_if("limit", self.page.map(|page| page.to_string()))
-                    .query_if("labelSelector", self.labels.as_ref())
-                    .query_if("fieldSelector", self.fields.as_ref())
-            };
-            Target::Read {
-                calls: self.reads(site).await?.into_iter().map(narrow).collect(),
-                paged: self.page.is_some(),
-            }
+            self.reads(site).await?
         };
-        Ok(Sender { target, accept, sent: Cell::new(0) })
+        Ok(Aimed { entry: Self { template: None, ..self.clone() }, aim })
     }
 
-    async fn reads(&self, site: &Site) -> Result<Vec<Call>> {
+    async fn reads(&self, site: &Site) -> Result<Aim> {
         let Some(of) = &self.of else {
             let (api_version, kind) = (self.api_version.as_deref().unwrap_or("v1"), self.kind.as_deref());
-            return Ok(vec![site.discovery.find(&site.admin, api_version, kind.unwrap_or_default()).await?.list("")]);
+            let resource = site.discovery.find(&site.admin, api_version, kind.unwrap_or_default()).await?;
+            return Ok(Aim::Read { resource, places: vec![("".into(), None)] });
         };
         let tracker = site.tracker(of)?;
-        let resource = &tracker.members[self.member].resource;
         let objects = (0..tracker.indexes()).filter_map(|index| tracker.address(Key { index, member: self.member }));
-        let calls: Vec<Call> = if self.verb == Verb::Get {
-            objects.map(|object| resource.get(&object.namespace, &object.name)).collect()
-        } else {
-            let namespaces: IndexSet<_> = objects.map(|object| object.namespace).collect();
-            namespaces.iter().map(|namespace| resource.list(namespace)).collect()
+        let places: IndexSet<_> =
+            objects.map(|it| (it.namespace, (self.verb == Verb::Get).then_some(it.name))).collect();
+        ensure!(!places.is_empty(), "no object of `{of}` is left to read");
+        Ok(Aim::Read { resource: tracker.members[self.member].resource.clone(), places: places.into_iter().collect() })
+    }
+}
+
+/// An entry with all that it needs from the cluster, which a worker can be sent.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Aimed {
+    pub entry: Entry,
+    aim: Aim,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+enum Aim {
+    /// Each place is a namespace, and an object's name unless it is listed.
+    Read {
+        resource: Resource,
+        places: Vec<(Rc<str>, Option<Rc<str>>)>,
+    },
+    Create(Blueprint),
+}
+
+impl Aimed {
+    pub fn rights(&self) -> Vec<Right> {
+        let (resource, namespaces): (_, IndexSet<_>) = match &self.aim {
+            Aim::Read { resource, places } => (resource, places.iter().map(|(namespace, _)| namespace).collect()),
+            Aim::Create(blueprint) => (&blueprint.resources[0], blueprint.namespaces.iter().collect()),
         };
-        ensure!(!calls.is_empty(), "no object of `{of}` is left to read");
-        Ok(calls)
+        let within = |namespace| if resource.namespaced { namespace } else { "" };
+        let right = |namespace| Right::each(self.entry.verb(), &resource.group, &resource.plural, within(namespace));
+        namespaces.into_iter().flat_map(|namespace| right(namespace)).collect()
+    }
+
+    pub fn sender(self, encoding: Encoding) -> Result<Sender> {
+        let (entry, accept) = (self.entry, if encoding == Encoding::Protobuf { PROTOBUF } else { JSON });
+        let target = match self.aim {
+            Aim::Create(blueprint) => Target::Create(Mold::new(blueprint)?),
+            Aim::Read { resource, places } => {
+                let read = |(namespace, name): (Rc<str>, Option<Rc<str>>)| {
+                    name.map_or_else(|| resource.list(&namespace), |name| resource.get(&namespace, &name))
+                        .accept(accept)
+                        .query_if("resourceVersion", entry.stale.then_some("0"))
+                        .query_if("limit", entry.page.map(|page| page.to_string()))
+                        .query_if("labelSelector", entry.labels.as_ref())
+                        .query_if("fieldSelector", entry.fields.as_ref())
+                };
+                Target::Read { calls: places.into_iter().map(read).collect(), paged: entry.page.is_some() }
+            }
+        };
+        Ok(Sender { target, accept })
     }
 }
 
@@ -170,19 +222,27 @@ enum Target {
 pub struct Sender {
     target: Target,
     accept: &'static str,
-    sent: Cell<u64>,
 }
 
 impl Sender {
-    pub async fn send(&self, site: &Site, client: &Client, identity: Option<&Identity>) -> Result<(), Failure> {
-        let index = self.sent.replace(self.sent.get() + 1);
+    /// Sends its `index`th request. A worker has no record, and makes only what lies in the trial's namespaces.
+    pub async fn send(
+        &self,
+        index: u64,
+        client: &Client,
+        record: Option<&Created>,
+        identity: Option<&Identity>,
+    ) -> Result<(), Failure> {
         let call = match &self.target {
             Target::Read { calls, .. } => in_turn(calls, index).expect("checked when it was prepared").clone(),
             Target::Create(mold) => {
-                let cast = mold.cast(index)?.remove(0);
-                site.created
-                    .intend(&mold.resources[0], mold.namespace(index), &cast.name, cast.body)?
-                    .accept(self.accept)
+                let (cast, resource, namespace) =
+                    (mold.cast(index)?.remove(0), &mold.resources[0], mold.namespace(index));
+                let call = match record {
+                    Some(record) => record.intend(resource, namespace, &cast.name, cast.body),
+                    None => resource.create(namespace, cast.body),
+                };
+                call.accept(self.accept)
             }
         };
         let call = call.acting_as(identity);

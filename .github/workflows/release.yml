@@ -1,0 +1,37 @@
+name: Release
+on:
+  push: { tags: ["v*"] }
+permissions: { contents: read }
+jobs:
+  build:
+    strategy:
+      matrix:
+        include:
+          # The oldest runners, so that the binaries ask for the oldest C library.
+          - { runner: ubuntu-22.04, target: x86_64-unknown-linux-gnu }
+          - { runner: ubuntu-22.04-arm, target: aarch64-unknown-linux-gnu }
+          # Rosetta runs the Intel binary, which prints its own man page.
+          - { runner: macos-15, target: x86_64-apple-darwin }
+          - { runner: macos-15, target: aarch64-apple-darwin }
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 40
+    env:
+      TARGET: ${{ matrix.target }}
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup target add "$TARGET" && cargo build --locked --release --target "$TARGET"
+      - name: The tag is the package's version
+        run: test "$("target/$TARGET/release/planebench" --version)" = "planebench ${GITHUB_REF_NAME#v}"
+      - run: ci/archive "target/$TARGET/release/planebench" "planebench-$GITHUB_REF_NAME-$TARGET" archives
+      - uses: actions/upload-artifact@v4
+        with: { name: "${{ matrix.target }}", path: archives }
+  publish:
+    needs: build
+    runs-on: ubuntu-latest
+    permissions: { contents: write }
+    steps:
+      - uses: actions/download-artifact@v4
+        with: { path: archives, merge-multiple: true }
+      - run: gh release create "$GITHUB_REF_NAME" archives/* --repo "$GITHUB_REPOSITORY" --verify-tag --generate-notes
+        env:
+          GH_TOKEN: ${{ github.token }}

@@ -1,0 +1,54 @@
+//! Pods that must really run, such as a controller's or a worker's: their hardening, and why one does not.
+
+use serde_json::{Value, json};
+
+/// Reasons for waiting that no more waiting will cure.
+const HOPELESS: [&str; 4] = ["ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError"];
+
+/// The spec of a pod that is never restarted, and passes the `restricted` security standard.
+pub fn spec(account: &str, mut container: Value) -> Value {
+    container["securityContext"] = json!({ "allowPrivilegeEscalation": false, "capabilities": { "drop": ["ALL"] } });
+    json!({
+        "serviceAccountName": account,
+        "restartPolicy": "Never",
+        "terminationGracePeriodSeconds": 5,
+        "securityContext": { "runAsNonRoot": true, "runAsUser": 65532, "seccompProfile": { "type": "RuntimeDefault" } },
+        "containers": [container],
+    })
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Course {
+    /// With what it waits for.
+    Waiting(String),
+    Running,
+    /// It has ended, or will never start.
+    Over(String),
+}
+
+pub fn course(pod: &Value) -> Course {
+    let (status, text) = (&pod["status"], |value: &Value| value.as_str().unwrap_or_default().to_owned());
+    let explain = |part: &Value| {
+        format!("{}: {}", text(&part["reason"]), text(&part["message"])).trim_matches([':', ' ']).to_owned()
+    };
+    let state = &status["containerStatuses"][0]["state"];
+    let mut conditions = status["conditions"].as_array().into_iter().flatten();
+    let unscheduled = conditions.find(|it| it["type"] == "PodScheduled" && it["status"] == "False");
+    match (&*text(&status["phase"]), unscheduled) {
+        _ if state["terminated"].is_object() => Course::Over(format!(
+            "exited with code {} ({})",
+            state["terminated"]["exitCode"],
+            explain(&state["terminated"])
+        )),
+        ("Failed" | "Succeeded", _) => Course::Over(format!("ended ({})", explain(status))),
+        ("Running", _) => Course::Running,
+        (_, Some(condition)) => Course::Waiting(format!("cannot be scheduled ({})", explain(condition))),
+        _ if HOPELESS.contains(&&*text(&state["waiting"]["reason"])) => {
+            Course::Over(format!("cannot start ({})", explain(&state["waiting"])))
+        }
+        _ if state["waiting"].is_object() => {
+            Course::Waiting(format!("has not started ({})", explain(&state["waiting"])))
+        }
+        _ => Course::Waiting("has not started".to_owned()),
+    }
+}

@@ -1,0 +1,116 @@
+//! GETs from the diagnostic port of a local process or of a pod, which may be plain or TLS and need not speak HTTP/2.
+//!
+//! Requests are HTTP/1.0, so that an answer is simply all that comes before the connection closes. No HTTP library
+//! offers the half-close by which [`Port::get_until`] ends a Go profile.
+
+use std::{net::Ipv4Addr, sync::Arc};
+
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use http::StatusCode;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, Config, client::ConfigExt};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    net::TcpStream,
+};
+use tokio_rustls::TlsConnector;
+
+use super::failure::Failure;
+
+const MAX_ANSWER_BYTES: u64 = 256 << 20;
+
+#[derive(Clone)]
+pub struct Port {
+    number: u16,
+    /// The pod that the apiserver forwards to. Without one, the port is on loopback.
+    pod: Option<(Api<Pod>, String)>,
+    tls: Option<TlsConnector>,
+    /// Empty, or a whole line.
+    authorization: String,
+}
+
+impl Port {
+    pub fn plain(number: u16) -> Self {
+        Self { number, pod: None, tls: None, authorization: String::new() }
+    }
+
+    /// A pod's port, as `kubectl port-forward` reaches it.
+    pub fn forwarded(client: kube::Client, namespace: &str, pod: &str, number: u16) -> Self {
+        Self { pod: Some((Api::namespaced(client, namespace), pod.to_owned())), ..Self::plain(number) }
+    }
+
+    /// The same port with TLS. Of `config`'s credentials it shows only the client certificate, which cannot be replayed.
+    pub fn secured(self, config: &Config, token: Option<&str>) -> Result<Self> {
+        let authorization = token.map(|token| format!("Authorization: Bearer {token}\r\n")).unwrap_or_default();
+        Ok(Self { tls: Some(Arc::new(config.rustls_client_config()?).into()), authorization, ..self })
+    }
+
+    /// This port as it answers `path`: plain, or else with TLS and a certificate that its program signed itself.
+    pub async fn plain_or_secured(self, path: &str, config: &Config, token: Option<&str>) -> Result<Self> {
+        let Err(failure) = self.get(path).await else { return Ok(self) };
+        let mut unverified = config.clone();
+        unverified.accept_invalid_certs = true;
+        let failed = format!("GET {path} on port {} failed in plain HTTP ({failure}) and with TLS", self.number);
+        let secured = self.secured(&unverified, token)?;
+        secured.get(path).await.context(failed).map(|_| secured)
+    }
+
+    pub async fn get(&self, path: &str) -> Result<Bytes, Failure> {
+        self.get_until(path, std::future::pending()).await
+    }
+
+    /// Closes its own half of the connection at `enough`. A Go server takes that as the request's cancellation, and
+    /// still sends what its handler then writes.
+    pub async fn get_until(&self, path: &str, enough: impl Future<Output = ()>) -> Result<Bytes, Failure> {
+        let answer = async {
+            let Some((pods, name)) = &self.pod else {
+                let tcp = TcpStream::connect((Ipv4Addr::LOCALHOST, self.number)).await?;
+                tcp.set_nodelay(true)?;
+                return self.get_over(tcp, path, enough).await;
+            };
+            let mut forwarder = pods.portforward(name, &[self.number]).await?;
+            let stream = forwarder.take_stream(self.number).context("the port was not forwarded")?;
+            self.get_over(stream, path, enough).await
+        };
+        let (status, body) = Box::pin(answer).await.map_err(Failure::unanswered)?;
+        if status.is_success() { Ok(body) } else { Err(Failure::refused(status, &body)) }
+    }
+
+    async fn get_over(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin,
+        path: &str,
+        enough: impl Future<Output = ()>,
+    ) -> Result<(StatusCode, Bytes)> {
+        let request = format!("GET {path} HTTP/1.0\r\nHost: 127.0.0.1:{}\r\n{}\r\n", self.number, self.authorization);
+        match &self.tls {
+            Some(tls) => exchange(tls.connect(Ipv4Addr::LOCALHOST.into(), stream).await?, &request, enough).await,
+            None => exchange(stream, &request, enough).await,
+        }
+    }
+}
+
+async fn exchange(
+    stream: impl AsyncRead + AsyncWrite,
+    request: &str,
+    enough: impl Future<Output = ()>,
+) -> Result<(StatusCode, Bytes)> {
+    let (reader, mut writer) = tokio::io::split(stream);
+    writer.write_all(request.as_bytes()).await?;
+    writer.flush().await?;
+    let hang_up = async {
+        enough.await;
+        writer.shutdown().await?;
+        std::future::pending().await
+    };
+    let (mut reader, mut answer) = (reader.take(MAX_ANSWER_BYTES), Vec::new());
+    let size = tokio::select! { read = reader.read_to_end(&mut answer) => read, failed = hang_up => failed }?;
+    ensure!((size as u64) < MAX_ANSWER_BYTES, "the answer is over the limit of 256 MiB");
+
+    let mut headers = [httparse::EMPTY_HEADER; 64];
+    let mut head = httparse::Response::new(&mut headers);
+    let httparse::Status::Complete(start) = head.parse(&answer)? else { anyhow::bail!("the answer is cut short") };
+    let status = StatusCode::from_u16(head.code.context("the answer has no status")?)?;
+    Ok((status, Bytes::from(answer).slice(start..)))
+}

@@ -1,0 +1,137 @@
+//! The flags that choose what runs where, which `check` and `run` share.
+
+use std::{fmt::Write as _, num::NonZeroU32};
+
+use anyhow::{Result, bail, ensure};
+
+use super::place;
+use crate::{
+    cluster::{
+        binaries,
+        provider::{Order, kind},
+    },
+    exit::bad_input,
+    run::preflight,
+    scenario::{
+        component::{Build, DEFAULT_KUBERNETES, check_image},
+        plan::{Choices, Plan},
+        variant::{Assignment, VariantFlag},
+        venue::{Cloud, Provider, Venue},
+    },
+};
+
+const MAX_WORKERS: u32 = 500;
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// A built-in scenario's name, or a file
+    scenario: String,
+    /// Give a parameter a value; repeatable
+    #[arg(long = "set", value_name = "PARAM=VALUE")]
+    params: Vec<Assignment>,
+    /// Replace the scenario's variants; the same NAME again adds a key, and the first is the baseline
+    #[arg(long = "variant", value_name = "NAME:KEY=VALUE", allow_hyphen_values = true)]
+    variants: Vec<VariantFlag>,
+    /// Run every variant at each of these values
+    #[arg(long, value_name = "KEY=A,B,C")]
+    sweep: Option<Assignment>,
+    /// Count requests by component, verb and resource, from a local apiserver's audit log
+    #[arg(long)]
+    audit: bool,
+    /// Send the load from this many pods
+    #[arg(long, value_name = "N", requires = "worker_image", help_heading = "Workers")]
+    workers: Option<NonZeroU32>,
+    /// Their image, built from this version's Dockerfile
+    #[arg(long, value_name = "IMAGE", requires = "workers", help_heading = "Workers", value_parser = check_image)]
+    worker_image: Option<String>,
+    #[command(flatten)]
+    pub place: place::Args,
+}
+
+pub struct Planned {
+    pub plan: Plan,
+    /// The cluster that is to be made, unless it is a local one.
+    pub order: Option<Order>,
+    /// The plan in words, with the downloads that it needs.
+    pub text: String,
+}
+
+impl Args {
+    pub fn workers(&self) -> Option<(NonZeroU32, String)> {
+        self.workers.zip(self.worker_image.clone())
+    }
+
+    pub fn plan(&self, venue: Venue) -> Result<Planned> {
+        self.place.check(venue)?;
+        let (params, variants, sweep) = (self.params.clone(), self.variants.clone(), self.sweep.clone());
+        let choices = Choices { params, variants, sweep, venue, workers: self.workers, audit: self.audit };
+        let plan = Plan::new(&self.scenario, &choices).map_err(bad_input)?;
+        self.refuse_misuse(&plan).map_err(bad_input)?;
+        let (mut text, mut downloads) = (plan.describe(), Vec::new());
+        for plane in plan.variants.iter().filter_map(|variant| variant.plane.as_ref()).filter(|_| venue == Venue::LOCAL)
+        {
+            for download in binaries::inspect(plane)? {
+                if !downloads.contains(&download) {
+                    writeln!(text, "download: {download}")?;
+                    downloads.push(download);
+                }
+            }
+        }
+        if downloads.is_empty() {
+            text.push_str("downloads: none\n");
+        }
+        let order = match venue {
+            Venue::Made(provider) if provider != Provider::Local => {
+                Some(self.order(provider, &plan).map_err(bad_input)?)
+            }
+            _ => None,
+        };
+        Ok(Planned { plan, order, text })
+    }
+
+    fn refuse_misuse(&self, plan: &Plan) -> Result<()> {
+        ensure!(!self.audit || plan.venue == Venue::LOCAL, "--audit needs a local control plane");
+        if let Some(workers) = self.workers {
+            ensure!(
+                plan.venue != Venue::LOCAL,
+                "workers are pods, and a local control plane runs none; name a cluster or a --provider"
+            );
+            ensure!(workers.get() <= MAX_WORKERS, "--workers {workers} is over the limit of {MAX_WORKERS}");
+        }
+        if let Some(reason) = preflight::beyond_one_namespace(plan).filter(|_| self.place.namespace.is_some()) {
+            bail!("this scenario does not fit in one --namespace: {reason}");
+        }
+        Ok(())
+    }
+
+    fn order(&self, provider: Provider, plan: &Plan) -> Result<Order> {
+        for plane in plan.variants.iter().filter_map(|variant| variant.plane.as_ref()) {
+            kind::check(plane)?;
+        }
+        let version = match &plan.variants[0].kubernetes {
+            Build::Release(version) => version.clone(),
+            _ => DEFAULT_KUBERNETES,
+        };
+        let added = plan.variants.iter().filter_map(|variant| variant.needs.added_nodes).map(|[most, _]| most).max();
+        let own = if provider == Provider::Kind { Cloud::default() } else { plan.scenario.cloud.clone() };
+        let (cloud, version) = (self.place.cloud.clone().or(&own)?, format!("{}.{}", version.major, version.minor));
+        Order::new(provider, &cloud, &version, added.unwrap_or_default().try_into()?)
+    }
+}
+
+/// What a cluster that does not exist yet will not give.
+pub fn blind_spots(provider: Provider) -> &'static str {
+    match provider {
+        Provider::Eks => {
+            "metrics: EKS gives the controller-manager's and the scheduler's queues, and may give no CPU or memory of theirs"
+        }
+        Provider::Gke => {
+            "metrics: GKE gives the controller-manager's and the scheduler's only through --prometheus, with no queues, CPU or memory"
+        }
+        Provider::Aks => {
+            "metrics: AKS gives the controller-manager's and the scheduler's only through --prometheus, with no CPU or memory"
+        }
+        Provider::Local | Provider::Kind => "metrics: all but etcd's",
+    }
+}

@@ -1,0 +1,204 @@
+//! Runs a scenario's controllers, each as its own ServiceAccount: as a process of this machine, or as a pod.
+
+mod home;
+mod install;
+mod pod;
+
+use std::{
+    net::{Ipv4Addr, TcpListener},
+    num::NonZeroU16,
+    path::Path,
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use http::StatusCode;
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+pub use self::install::mint_token;
+use self::{home::Home, install::Installer, pod::ControllerPod};
+use super::{
+    binaries,
+    family::{Family, poll},
+    local::{Audit, readiness, url},
+    private_dir::PrivateDir,
+    process::Process,
+};
+use crate::{
+    api::{client::Client, created::Created, port::Port, resource::Discovery},
+    results::record,
+    scenario::controller::{Controller, HEALTH, METRICS, PPROF, Ports, Program, WEBHOOK},
+};
+
+/// The apiserver's authorizer and admission learn of new roles and webhooks through watches of their own.
+const PROPAGATION: Duration = Duration::from_millis(250);
+/// A controller reports ready before it has filled its caches. It has done so when it sends nothing for this long.
+const LULL: Duration = Duration::from_millis(400);
+/// One that polls has no lull.
+const LULL_PATIENCE: Duration = Duration::from_secs(5);
+/// In place of the lull, where no audit log shows its requests.
+const BLIND_WAIT: Duration = Duration::from_secs(2);
+
+/// The cluster that controllers are started for.
+pub struct Host<'a> {
+    pub admin: &'a Client,
+    pub config: &'a kube::Config,
+    /// Of a cluster that outlives the trial: the record of what is installed on it.
+    pub installed: Option<&'a Created>,
+    /// A local control plane's admin token, which may read any controller's metrics.
+    pub reader: Option<String>,
+    pub logs: &'a Path,
+}
+
+/// Dropping it stops the processes.
+pub struct Controllers {
+    pub family: Family,
+    pub records: Vec<record::Component>,
+    pods: Vec<ControllerPod>,
+    dir: PrivateDir,
+}
+
+/// Where a controller can be read, if it has the ports.
+pub struct Diagnostics {
+    pub metrics: Option<Port>,
+    pub pprof: Option<Port>,
+}
+
+impl Controllers {
+    pub fn new(audit: Option<Audit>) -> Result<Self> {
+        let mut family = Family::default();
+        family.audit = audit;
+        Ok(Self { family, records: Vec::new(), pods: Vec::new(), dir: PrivateDir::create()? })
+    }
+
+    /// Installs its manifests, starts it, and returns once it is ready. Cancel-safe.
+    pub async fn start(&mut self, name: &str, controller: &Controller, host: &Host<'_>) -> Result<Diagnostics> {
+        let planned = &controller.planned;
+        let installer = Installer { host, planned, discovery: Discovery::default() };
+        let diagnostics = match &planned.program {
+            Program::Binary(binary) => Box::pin(self.start_process(name, controller, binary, &installer)).await?,
+            Program::Image(image) => {
+                let home = Home::create(self.dir.path(), name, &pod::hosts(name, &installer))?;
+                let started = Box::pin(ControllerPod::start(name, controller, image, &home, &installer));
+                let (pod, record, metrics) = started.await.context(name.to_owned())?;
+                self.pods.push(pod);
+                self.records.push(record);
+                Diagnostics { metrics, pprof: None }
+            }
+        };
+        installer.install(&planned.manifests.once_ready).await.context(name.to_owned())?;
+        match &self.family.audit {
+            Some(audit) => self.family.ready(name, lull(audit, name)).await?,
+            None => sleep(BLIND_WAIT).await,
+        }
+        Ok(diagnostics)
+    }
+
+    /// Resolves when one exits, or lacks a permission. Cancel-safe.
+    pub async fn died(&self) -> anyhow::Error {
+        let mut ends: FuturesUnordered<_> = self.pods.iter().map(ControllerPod::ended).collect();
+        tokio::select! { death = self.family.died() => death, Some(end) = ends.next() => end }
+    }
+
+    /// A process writes its own log, and a pod's has to be fetched.
+    pub async fn keep_logs(&self) {
+        for pod in &self.pods {
+            pod.keep_log().await;
+        }
+    }
+
+    async fn start_process(
+        &mut self,
+        name: &str,
+        controller: &Controller,
+        binary: &Path,
+        installer: &Installer<'_>,
+    ) -> Result<Diagnostics> {
+        let (Installer { host, planned, .. }, home) = (installer, Home::create(self.dir.path(), name, &[])?);
+        let (ports, held) = reserve_ports(name, controller)?;
+        let origin = url(ports.get(WEBHOOK).copied().unwrap_or_default());
+        let authority = BASE64_STANDARD.encode(&home.authority);
+        let webhook = |path: &str| json!({ "url": format!("{origin}{path}"), "caBundle": authority });
+        let token = installer.prepare(webhook).await.context(name.to_owned())?;
+        home.write_kubeconfig(host.config, &planned.account, &token)?;
+        self.family.audit.iter().for_each(|audit| audit.follow(name, &planned.account, controller.allow_denied));
+        let sha256 = binaries::sha256(binary)?;
+        sleep(PROPAGATION).await;
+
+        let invocation = controller.invocation(&ports)?;
+        let command = home.command(binary, planned, &invocation)?;
+        drop(held);
+        self.family.processes.push(Process::spawn(name, command, &host.logs.join(format!("{name}.log")))?);
+        self.records.push(record::Component {
+            name: name.to_owned(),
+            source: binary.display().to_string(),
+            sha256: Some(sha256),
+            flags: invocation.args,
+            ..record::Component::default()
+        });
+        self.await_process(name, &ports).await?;
+
+        // kubebuilder's metrics are plain in older projects. In newer ones they are behind TLS, and behind a token
+        // that the controller has the apiserver review.
+        let token = host.reader.as_ref().unwrap_or(&token);
+        let reach = async |role, path| match ports.get(role) {
+            Some(&port) => self
+                .family
+                .ready(name, Port::plain(port).plain_or_secured(path, host.config, Some(token)))
+                .await
+                .map(Some),
+            None => Ok(None),
+        };
+        let metrics = reach(METRICS, "/metrics").await?;
+        Ok(Diagnostics { pprof: reach(PPROF, "/debug/pprof/").await?.or_else(|| metrics.clone()), metrics })
+    }
+
+    async fn await_process(&self, name: &str, ports: &Ports) -> Result<()> {
+        let family = &self.family;
+        if let Some(audit) = family.audit.as_ref().filter(|_| ports.is_empty()) {
+            let asked = async {
+                poll(async || audit.sent_by(name) > 0).await;
+                Ok(())
+            };
+            return family.ready_when(name, ": it has sent the apiserver no request", asked).await;
+        }
+        for (role, &port) in ports.iter().filter(|(role, _)| [METRICS, HEALTH, WEBHOOK, PPROF].contains(&role.as_str()))
+        {
+            let lacking = format!(": nothing listens on its {role} port, {port}");
+            family.ready_when(name, &lacking, readiness::listening(port)).await?;
+        }
+        let Some(health) = ports.get(HEALTH).copied().map(Port::plain) else { return Ok(()) };
+        family.ready_when(name, ": /readyz on its health port does not answer 200", healthy(&health)).await
+    }
+}
+
+async fn healthy(health: &Port) -> Result<()> {
+    let is_healthy = async || match health.get("/readyz").await {
+        Err(failure) if failure.is(StatusCode::NOT_FOUND) => health.get("/healthz").await.is_ok(),
+        answer => answer.is_ok(),
+    };
+    poll(is_healthy).await;
+    Ok(())
+}
+
+async fn lull(audit: &Audit, name: &str) -> Result<()> {
+    let (started, mut sent) = (Instant::now(), None);
+    while sent.replace(audit.sent_by(name)) != sent && started.elapsed() < LULL_PATIENCE {
+        sleep(LULL).await;
+    }
+    Ok(())
+}
+
+/// The listeners keep others off the ports, and show that nobody else would answer on a fixed one.
+fn reserve_ports(name: &str, controller: &Controller) -> Result<(Ports, Vec<TcpListener>)> {
+    let reserve = |role: &String| {
+        let wanted = controller.ports.get(role).copied().map_or(0, NonZeroU16::get);
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, wanted));
+        let listener = listener.with_context(|| format!("{name} cannot have its {role} port, {wanted}"))?;
+        Ok(((role.clone(), listener.local_addr()?.port()), listener))
+    };
+    controller.planned.ports.iter().map(reserve).collect()
+}

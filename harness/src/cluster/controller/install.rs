@@ -1,0 +1,109 @@
+//! Creates a controller's manifests. On a cluster that outlives the trial, each is recorded and none is adopted.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use http::StatusCode;
+use serde_json::{Value, json};
+
+use super::Host;
+use crate::{
+    api::{
+        call::{MERGE_PATCH, METRICS_PATH},
+        client::Client,
+        resource::{Discovery, Resource},
+        rights::{self, Right},
+    },
+    scenario::controller::{
+        METRICS, Planned,
+        manifests::{self, Account, CRD},
+    },
+};
+
+/// Long enough for any trial.
+const TOKEN_LIFETIME: Duration = Duration::from_hours(24 * 7);
+
+pub struct Installer<'a> {
+    pub host: &'a Host<'a>,
+    pub planned: &'a Planned,
+    pub discovery: Discovery,
+}
+
+impl Installer<'_> {
+    /// Installs what it needs before it starts, and returns a token for its account.
+    ///
+    /// `webhook` gives the `clientConfig` that reaches a path of its webhook server.
+    pub async fn prepare(&self, webhook: impl Fn(&str) -> Value) -> Result<String> {
+        let Planned { manifests, account, ports, .. } = self.planned;
+        let mut objects = manifests.before_start.clone();
+        for object in &mut objects {
+            manifests::redirect_webhooks(object, &webhook);
+        }
+        if let Some(installed) = self.host.installed {
+            for object in &mut objects {
+                manifests.confine_webhooks(object, &installed.owner.trial);
+            }
+            // Its metrics are read with its own token, since the user's must not reach it.
+            let reads_metrics = Right::each("get", "", METRICS_PATH, "").filter(|_| ports.contains(METRICS)).collect();
+            let name = installed.owner.name(format_args!("{}-metrics", account.name));
+            objects.extend(rights::as_rbac(&reads_metrics, &name, &account.subject()));
+        }
+        self.install(&objects).await?;
+        mint_token(self.host.admin, account).await
+    }
+
+    /// Returns once the kinds that the objects define are served.
+    pub async fn install(&self, objects: &[Value]) -> Result<()> {
+        let failed = |object| format!("cannot install the {} {}", manifests::kind(object), manifests::name(object));
+        for object in objects {
+            self.create(object.clone()).await.with_context(|| failed(object))?;
+        }
+        for crd in objects.iter().filter(|object| manifests::kind(object) == CRD) {
+            let (spec, text) = (&crd["spec"], |value: &Value| value.as_str().unwrap_or_default().to_owned());
+            for version in spec["versions"].as_array().into_iter().flatten().filter(|it| it["served"] == true) {
+                let api_version = format!("{}/{}", text(&spec["group"]), text(&version["name"]));
+                let found = self.discovery.find(self.host.admin, &api_version, &text(&spec["names"]["kind"])).await;
+                found.with_context(|| failed(crd))?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn create(&self, mut object: Value) -> Result<()> {
+        let resource = self.discovery.find_for(self.host.admin, &object).await?;
+        let namespace = self.planned.account.namespace_of(&object).to_owned();
+        if let Some(metadata) = object["metadata"].as_object_mut() {
+            metadata.retain(|key, _| ["name", "labels", "annotations", "finalizers"].contains(&key.as_str()));
+        }
+        if resource.namespaced {
+            // Helm leaves the namespace out of what it renders.
+            self.put(&Resource::namespaces(), "", json!({ "metadata": { "name": namespace } })).await?;
+        }
+        self.put(&resource, &namespace, object).await
+    }
+
+    async fn put(&self, resource: &Resource, namespace: &str, object: Value) -> Result<()> {
+        let (admin, body) = (self.host.admin, object.to_string());
+        let made = match self.host.installed {
+            Some(installed) => installed.set_up(admin, resource, namespace, object.clone()).await,
+            None => admin.insist(resource.create(namespace, body.clone())).await,
+        };
+        match made {
+            // Two controllers may ship the same object.
+            Err(failure) if failure.is(StatusCode::CONFLICT) && self.host.installed.is_none() => {
+                admin.insist(resource.patch(namespace, manifests::name(&object), MERGE_PATCH, body)).await?;
+            }
+            // A namespace that is already there is used, and stays.
+            Err(failure) if failure.is(StatusCode::CONFLICT) && *resource == Resource::namespaces() => {}
+            made => drop(made?),
+        }
+        Ok(())
+    }
+}
+
+pub async fn mint_token(client: &Client, account: &Account) -> Result<String> {
+    let request = json!({ "spec": { "expirationSeconds": TOKEN_LIFETIME.as_secs() } }).to_string();
+    let answer = client.read::<Value>(Resource::accounts().post(&account.namespace, &account.name, "token", request));
+    let answer = answer.await.with_context(|| format!("cannot get a token for {account}"))?;
+    Ok(answer["status"]["token"].as_str().context("the apiserver gave no token")?.to_owned())
+}

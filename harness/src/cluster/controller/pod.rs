@@ -1,0 +1,203 @@
+//! A controller that runs from an image, as one pod on a real node.
+
+use std::{fs, num::NonZeroU16, path::PathBuf, rc::Rc, time::Duration};
+
+use anyhow::{Context, Result, anyhow};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use indexmap::IndexMap;
+use serde_json::{Value, json};
+use tokio::{sync::watch, time::sleep};
+
+use super::{
+    healthy,
+    home::{CERT_DIR, Home, substitute},
+    install::Installer,
+};
+use crate::{
+    api::{
+        call::Call,
+        client::Client,
+        hub::Hub,
+        object::UNWATCHED_LABEL,
+        pods::{self, Course},
+        port::Port,
+        resource::Resource,
+        watch::{Event, Observer},
+    },
+    cluster::family::start_timeout,
+    results::record,
+    scenario::controller::{Controller, HEALTH, Invocation, METRICS, Ports, WEBHOOK},
+};
+
+const LABEL: &str = "planebench/controller";
+/// A pod has its own addresses, so any port is free.
+const FIRST_PORT: u16 = 18080;
+/// It includes pulling the image.
+const START_TIMEOUT: Duration = Duration::from_mins(5);
+const LOG_LINES: &str = "10000";
+const TAIL_LINES: usize = 20;
+
+pub struct ControllerPod {
+    name: String,
+    course: watch::Receiver<Course>,
+    client: Client,
+    read_log: Call,
+    log: PathBuf,
+    _watch: Hub,
+}
+
+struct Follower(watch::Sender<Course>);
+
+impl Observer for Follower {
+    fn observe(&self, event: &Event<'_>) {
+        self.0.send_replace(if event.deleted {
+            Course::Over("was deleted".into())
+        } else {
+            pods::course(&event.value())
+        });
+    }
+}
+
+/// The name of its pod, its Secret and its Service.
+fn object_name(name: &str, installer: &Installer<'_>) -> String {
+    let name = name.replace('_', "-");
+    installer.host.installed.map_or(name.clone(), |installed| installed.owner.name(name))
+}
+
+/// The names by which the apiserver reaches its webhooks.
+pub fn hosts(name: &str, installer: &Installer<'_>) -> [String; 1] {
+    [format!("{}.{}.svc", object_name(name, installer), installer.planned.account.namespace)]
+}
+
+impl ControllerPod {
+    /// Returns once it is ready, with where its metrics can be read.
+    pub async fn start(
+        name: &str,
+        controller: &Controller,
+        image: &str,
+        home: &Home,
+        installer: &Installer<'_>,
+    ) -> Result<(Self, record::Component, Option<Port>)> {
+        let (host, object, namespace) =
+            (installer.host, object_name(name, installer), &installer.planned.account.namespace);
+        let fixed = |role| controller.ports.get(role).copied().map(NonZeroU16::get);
+        let roles = installer.planned.ports.iter().zip(FIRST_PORT..);
+        let ports: Ports = roles.map(|(role, free)| (role.clone(), fixed(role).unwrap_or(free))).collect();
+        let authority = BASE64_STANDARD.encode(&home.authority);
+        let webhook = |path: &str| json!({ "service": { "namespace": namespace, "name": object, "path": path }, "caBundle": authority });
+        let token = installer.prepare(webhook).await?;
+        let invocation = controller.invocation(&ports)?;
+
+        let (sender, course) = watch::channel(Course::Waiting("has not been seen".into()));
+        let hub = Hub::new(host.admin.apart(), None, namespace);
+        hub.watch_alone(&Resource::pods(), Some(format!("{LABEL}={object}")), Rc::new(Follower(sender))).await?;
+        installer.install(&manifests(&object, image, &ports, &invocation, home, installer)?).await?;
+        let pod = Self {
+            name: name.to_owned(),
+            course,
+            client: host.admin.clone(),
+            read_log: Resource::pods().get(namespace, &object).subresource("log").query("tailLines", LOG_LINES),
+            log: host.logs.join(format!("{name}.log")),
+            _watch: hub,
+        };
+        let forwarder = kube::Client::try_from(host.config.clone())?;
+        let port = |role| ports.get(role).map(|&number| Port::forwarded(forwarder.clone(), namespace, &object, number));
+        let ready = async {
+            pod.course.clone().wait_for(|course| *course == Course::Running).await?;
+            if let Some(health) = port(HEALTH) {
+                healthy(&health).await?;
+            }
+            let Some(metrics) = port(METRICS) else { return anyhow::Ok(None) };
+            loop {
+                match metrics.clone().plain_or_secured("/metrics", host.config, Some(&token)).await {
+                    Ok(port) => return Ok(Some(port)),
+                    Err(_) => sleep(Duration::from_millis(200)).await,
+                }
+            }
+        };
+        let patience = start_timeout(START_TIMEOUT);
+        let metrics = tokio::select! {
+            end = pod.ended() => Err(end),
+            ready = tokio::time::timeout(patience.0, ready) => ready.with_context(|| match &*pod.course.borrow() {
+                Course::Waiting(why) => format!("after {patience}, its pod {why}"),
+                _ => format!("after {patience}, its pod runs, but its health or metrics port does not answer"),
+            })?,
+        }?;
+        let record = record::Component {
+            name: name.to_owned(),
+            source: image.to_owned(),
+            flags: invocation.args,
+            ..Default::default()
+        };
+        Ok((pod, record, metrics))
+    }
+
+    /// Cancel-safe.
+    pub async fn ended(&self) -> anyhow::Error {
+        let mut course = self.course.clone();
+        let over = course.wait_for(|course| matches!(course, Course::Over(_))).await.map(|over| over.clone());
+        let Ok(Course::Over(how)) = over else { return std::future::pending().await };
+        let log = self.keep_log().await;
+        let lines: Vec<_> = log.lines().collect();
+        anyhow!(
+            "{} {how}; the end of its log:\n{}",
+            self.name,
+            lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n")
+        )
+    }
+
+    /// A log that cannot be had is no reason to fail a trial.
+    pub async fn keep_log(&self) -> String {
+        let fetched = tokio::time::timeout(Duration::from_secs(10), self.client.fetch(self.read_log.clone())).await;
+        let log = match fetched.map_err(crate::api::failure::Failure::unanswered).flatten() {
+            Ok(log) => String::from_utf8_lossy(&log).into_owned(),
+            Err(failure) => format!("it cannot be read: {failure}"),
+        };
+        let _ = fs::write(&self.log, &log);
+        log
+    }
+}
+
+/// It gets the same variables and files as a process does. With no `KUBECONFIG`, it uses its pod's account.
+fn manifests(
+    name: &str,
+    image: &str,
+    ports: &Ports,
+    invocation: &Invocation,
+    home: &Home,
+    installer: &Installer<'_>,
+) -> Result<Vec<Value>> {
+    let (account, certificates) = (&installer.planned.account, format!("/tmp/{CERT_DIR}"));
+    let ours =
+        [("TMPDIR", "/tmp"), ("KUBECONFIG", ""), ("CERT_DIR", &certificates), ("POD_NAMESPACE", &account.namespace)];
+    let mut variables: IndexMap<&str, String> = ours.map(|(name, value)| (name, value.to_owned())).into();
+    for (name, value) in &invocation.env {
+        variables.insert(name, substitute(value, &variables));
+    }
+    let mut files = home.certificates()?;
+    files.extend(invocation.files.iter().map(|(name, text)| (name.clone(), substitute(text, &variables))));
+    let own_files = invocation
+        .files
+        .keys()
+        .map(|file| json!({ "name": "files", "mountPath": format!("/tmp/{file}"), "subPath": file }));
+    let mounts: Value = own_files.chain([json!({ "name": "files", "mountPath": certificates })]).collect();
+    let container = json!({
+        "name": "controller",
+        "image": image,
+        // An image that was loaded into kind is in no registry.
+        "imagePullPolicy": "IfNotPresent",
+        "args": invocation.args.iter().map(|arg| substitute(arg, &variables)).collect::<Value>(),
+        "env": variables.iter().map(|(name, value)| json!({ "name": name, "value": value })).collect::<Value>(),
+        "volumeMounts": mounts,
+    });
+    let mut spec = pods::spec(&account.name, container);
+    spec["volumes"] = json!([{ "name": "files", "secret": { "secretName": name } }]);
+    let metadata = json!({ "name": name, "labels": { LABEL: name, UNWATCHED_LABEL: "true" } });
+    let mut objects = vec![json!({ "apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": files })];
+    objects.extend(ports.get(WEBHOOK).map(|port| {
+        let spec = json!({ "selector": { LABEL: name }, "ports": [{ "port": 443, "targetPort": port }] });
+        json!({ "apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec })
+    }));
+    objects.push(json!({ "apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec }));
+    Ok(objects)
+}

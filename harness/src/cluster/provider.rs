@@ -1,0 +1,291 @@
+//! Clusters that planebench makes through a provider's own CLI, and must not forget.
+
+mod aks;
+mod eks;
+mod gke;
+pub mod kind;
+pub mod ledger;
+mod tool;
+
+use std::{cell::Cell, path::Path, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use futures_util::future::LocalBoxFuture;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+
+pub use self::tool::Tool;
+use self::{ledger::Entry, tool::Words};
+use super::named::NamedCluster;
+use crate::scenario::venue::{Cloud, Provider};
+
+const RUN_TAG: &str = "planebench-run";
+/// In seconds since 1970, since a GKE label can hold no colon.
+const CREATED_TAG: &str = "planebench-created";
+/// A cloud refuses to delete a cluster that it is still changing.
+const BUSY_PATIENCE: Duration = Duration::from_mins(45);
+const LONGEST_CREATE: Duration = Duration::from_hours(2);
+const BUSY_PAUSE: Duration = Duration::from_secs(20);
+
+/// All that is needed to make a cluster, and to find it again.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Order {
+    pub provider: Provider,
+    pub name: String,
+    pub run: String,
+    pub location: String,
+    pub account: Option<String>,
+    pub version: String,
+    pub machine_type: String,
+    pub size: u32,
+    /// The most nodes that the run will scale it to.
+    pub largest: u32,
+    /// Its create never reported success.
+    pub half_made: bool,
+    /// In seconds since 1970, for one that was found by its tags.
+    pub created: Option<i64>,
+}
+
+/// What differs from one provider's CLI to another's.
+trait Dialect {
+    fn program(&self) -> &'static str;
+
+    /// How to get the CLI, and how to log in.
+    fn help(&self) -> [&'static str; 2];
+
+    /// The usual location and machine type.
+    fn defaults(&self) -> [&'static str; 2];
+
+    /// Fails unless the user is logged in. Prints the account, if the CLI has a current one that could change.
+    fn whoami(&self, order: &Order) -> Words;
+
+    fn create(&self, order: &Order, tags: &[String], kubeconfig: &str) -> Vec<Words>;
+
+    fn credentials(&self, order: &Order, kubeconfig: &str) -> Words;
+
+    fn resize(&self, order: &Order, size: u32) -> Option<Words>;
+
+    fn delete(&self, order: &Order) -> Words;
+
+    /// What a delete prints when there is nothing to delete.
+    fn not_found(&self) -> &'static [&'static str];
+
+    /// The clusters of the account that have the run tag.
+    fn list<'a>(&'a self, tool: &'a Tool, place: &'a Order) -> LocalBoxFuture<'a, Result<Vec<Order>>>;
+}
+
+fn dialect(provider: Provider) -> &'static dyn Dialect {
+    match provider {
+        Provider::Local | Provider::Kind => &kind::Kind,
+        Provider::Eks => &eks::Eks,
+        Provider::Gke => &gke::Gke,
+        Provider::Aks => &aks::Aks,
+    }
+}
+
+impl Order {
+    /// Without a name, until [`Order::named`] gives it one.
+    pub fn new(provider: Provider, cloud: &Cloud, usual_version: &str, added_nodes: u32) -> Result<Self> {
+        let [location, machine_type] = dialect(provider).defaults();
+        let or = |given: &Option<String>, usual: &str| given.as_deref().unwrap_or(usual).to_owned();
+        let size = cloud.size.map_or(if provider == Provider::Kind { 1 } else { 2 }, Into::into);
+        let order = Self {
+            provider,
+            location: or(&cloud.location, location),
+            machine_type: or(&cloud.machine_type, machine_type),
+            version: or(&cloud.version, usual_version),
+            account: cloud.account.clone(),
+            size,
+            largest: size.saturating_add(added_nodes),
+            ..Self::default()
+        };
+        if provider == Provider::Gke {
+            gke::check_location(&order.location)?;
+        }
+        Ok(order)
+    }
+
+    pub fn named(&self, run: &str, name: String) -> Self {
+        Self { run: run.to_owned(), name, ..self.clone() }
+    }
+
+    /// The cluster of this account that has these tags, if a run made it.
+    fn tagged(&self, name: &Value, tags: &Value) -> Option<Self> {
+        let (run, created) = (tags[RUN_TAG].as_str()?, tags[CREATED_TAG].as_str().and_then(|time| time.parse().ok()));
+        (*name == format!("pb-{run}")).then(|| Self { created, ..self.named(run, format!("pb-{run}")) })
+    }
+
+    /// Whether any create would have ended by now.
+    pub fn is_long_overdue(&self) -> bool {
+        self.created.is_some_and(|created| {
+            jiff::Timestamp::now().as_second() - created > LONGEST_CREATE.as_secs().cast_signed()
+        })
+    }
+
+    /// Its line of the plan.
+    pub fn describe(&self) -> String {
+        let Self { provider, version, location, size, largest, machine_type, .. } = self;
+        if *provider == Provider::Kind {
+            return format!("cluster: a new kind cluster of {size} node(s) for each trial");
+        }
+        let account = self.account.as_ref().map(|account| format!(" of {account}")).unwrap_or_default();
+        let growth = if largest > size { format!(", growing to {largest}") } else { String::new() };
+        format!(
+            "cluster: a new {provider} cluster, {version}, in {location}{account}, with {size} × {machine_type}{growth}. \
+             It costs money until the run deletes it"
+        )
+    }
+
+    /// The same in few words, for telling stored runs' clusters apart.
+    pub fn summary(&self) -> String {
+        let Self { provider, version, location, size, machine_type, .. } = self;
+        match provider {
+            Provider::Kind => format!("kind, {size} node(s)"),
+            _ => format!("{provider} {version} in {location}, {size} × {machine_type}"),
+        }
+    }
+
+    /// Checks that the CLI is there and logged in, and fixes the account, so that a later delete goes to the same one.
+    pub async fn log_in(&mut self) -> Result<()> {
+        let (dialect, tool) = (dialect(self.provider), Tool::new(self.provider, None)?);
+        let printed = tool.ask(&dialect.whoami(self)).await;
+        let printed = printed.map_err(|error| anyhow::anyhow!("{error:#}\nNext: {}", dialect.help()[1]))?;
+        self.account = match self.provider {
+            Provider::Gke => self.account.take().or(gke::project(&printed)),
+            Provider::Aks => Some(printed.trim().to_owned()).filter(|id| !id.is_empty()).or(self.account.take()),
+            Provider::Eks => self.account.take().or(std::env::var("AWS_PROFILE").ok()),
+            Provider::Local | Provider::Kind => None,
+        };
+        Ok(())
+    }
+
+    /// The tagged clusters in this order's account.
+    pub async fn neighbours(&self, tool: &Tool) -> Result<Vec<Self>> {
+        dialect(self.provider).list(tool, self).await
+    }
+
+    pub async fn connect(&self, tool: &Tool) -> Result<NamedCluster> {
+        tool.run(&dialect(self.provider).credentials(self, &tool.kubeconfig())).await?;
+        NamedCluster::read_private(tool.kubeconfig().as_ref()).await
+    }
+
+    /// Returns whether there was anything to delete.
+    pub async fn delete(&self, tool: &Tool) -> Result<bool> {
+        const BUSY: [&str; 4] =
+            ["incompatible operation", "ResourceInUseException", "OperationNotAllowed", "in progress"];
+        let (dialect, started) = (dialect(self.provider), Instant::now());
+        loop {
+            let Err(error) = tool.run(&dialect.delete(self)).await else { return Ok(true) };
+            // Warnings before the last error may have the same words.
+            let said = format!("{error:#}");
+            let verdict = &said[said.to_ascii_lowercase().rfind("\nerror").unwrap_or_default()..];
+            let says = |signs: &[&str]| signs.iter().any(|sign| verdict.contains(sign));
+            if says(dialect.not_found()) {
+                return Ok(false);
+            }
+            if !says(&BUSY) || started.elapsed() > BUSY_PATIENCE {
+                return Err(error);
+            }
+            sleep(BUSY_PAUSE).await;
+        }
+    }
+
+    /// What is left, and how to remove it.
+    pub fn farewell(&self) -> String {
+        let cost = if self.provider == Provider::Kind { "is still running" } else { "is still costing money" };
+        let by_hand = dialect(self.provider).delete(self).shown(dialect(self.provider).program());
+        format!("The {self} {cost}. Remove it with `planebench cleanup`, or with:\n  {by_hand}")
+    }
+}
+
+impl std::fmt::Display for Order {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} cluster {}", self.provider, self.name)?;
+        if self.provider == Provider::Kind { Ok(()) } else { write!(f, " in {}", self.location) }
+    }
+}
+
+/// A cluster that is in the ledger, from before its create until after its delete.
+pub struct Made {
+    pub order: Order,
+    pub tool: Tool,
+    entry: Entry,
+    state: Cell<State>,
+    /// Absent after a resize that failed, or was cut short.
+    size: Cell<Option<u32>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    /// Its create was cut short, so the cloud may still be acting on it.
+    Asked,
+    Failed,
+    /// Its name was in use, so only the tag can tell whose it is.
+    Contested,
+    Whole,
+}
+
+impl Made {
+    /// Records the intent. The CLI's output goes to `log`.
+    pub fn record(order: Order, log: &Path) -> Result<Self> {
+        let tool = Tool::new(order.provider, Some(log))?;
+        let entry = Entry::create(&Order { half_made: true, ..order.clone() })?;
+        Ok(Self { size: Some(order.size).into(), order, tool, entry, state: State::Asked.into() })
+    }
+
+    pub async fn create(&self) -> Result<NamedCluster> {
+        let tags =
+            [format!("{RUN_TAG}={}", self.order.run), format!("{CREATED_TAG}={}", jiff::Timestamp::now().as_second())];
+        for words in dialect(self.order.provider).create(&self.order, &tags, &self.tool.kubeconfig()) {
+            let Err(error) = self.tool.run(&words).await else { continue };
+            let said = format!("{error:#}").to_lowercase();
+            let is_taken = said.lines().any(|line| line.contains("already exist") && line.contains(&self.order.name));
+            self.state.set(if is_taken { State::Contested } else { State::Failed });
+            let is_over_quota = ["quota", "limitexceeded", "limit exceeded"].iter().any(|sign| said.contains(sign));
+            let next = if is_over_quota {
+                "the account is over a quota; have it raised, or choose a smaller --size or --machine-type, or another --location"
+            } else {
+                "correct what it reports, and run again"
+            };
+            bail!("cannot create the {}: {error:#}\nNext: {next}", self.order);
+        }
+        self.state.set(State::Whole);
+        self.entry.update(&self.order)?;
+        // All but az write it as part of the create.
+        let written = self.tool.kubeconfig();
+        if Path::new(&written).metadata().is_ok_and(|file| file.len() > 0) {
+            return NamedCluster::read_private(written.as_ref()).await;
+        }
+        self.order.connect(&self.tool).await
+    }
+
+    /// The size that it was last given.
+    pub fn size(&self) -> Result<u32> {
+        self.size.get().context("the node pool's size is not known, since a resize failed")
+    }
+
+    pub async fn resize(&self, size: u32) -> Result<()> {
+        // AKS takes a resize to the current size for an error.
+        if self.size.get() == Some(size) {
+            return Ok(());
+        }
+        let words = dialect(self.order.provider).resize(&self.order, size).context("it has no node pool")?;
+        self.size.set(None);
+        self.tool.run(&words).await.with_context(|| format!("cannot resize the node pool to {size}"))?;
+        self.size.set(Some(size));
+        Ok(())
+    }
+
+    pub async fn delete(&self) -> Result<()> {
+        let state = self.state.get();
+        let order = Order { half_made: state != State::Whole, ..self.order.clone() };
+        let is_ours =
+            state != State::Contested || order.neighbours(&self.tool).await?.iter().any(|it| it.run == order.run);
+        if is_ours && !order.delete(&self.tool).await? && state == State::Asked {
+            bail!("it was not found, but its create was cut short, so it may yet appear");
+        }
+        self.entry.strike()
+    }
+}

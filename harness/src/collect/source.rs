@@ -1,0 +1,58 @@
+//! The ways to a component's metrics.
+
+use std::{rc::Rc, time::Duration};
+
+use futures_util::future::try_join_all;
+
+use super::{
+    exposition::{Parser, Scrape, Wanted},
+    prometheus::Feed,
+    replicas::Replicas,
+};
+use crate::api::{
+    call::{Call, METRICS_PATH},
+    client::Client,
+    failure::Failure,
+    port::Port,
+};
+
+pub const TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Clone)]
+pub enum Source {
+    /// A server, and the path at which it has them.
+    Path(Client, &'static str),
+    /// An apiserver that may be several behind one address.
+    Replicas(Rc<Replicas>),
+    /// One for each of its processes.
+    Ports(Vec<Port>),
+    Prometheus(Feed),
+}
+
+impl Source {
+    /// One scrape for each of the component's processes.
+    pub async fn read(&self, wanted: &Wanted) -> Result<Vec<Scrape>, Failure> {
+        match self {
+            Self::Path(client, path) => Ok(vec![read_path(client, path, wanted).await?]),
+            Self::Replicas(replicas) => replicas.read(wanted).await,
+            Self::Ports(ports) => try_join_all(ports.iter().map(|port| read_port(port, wanted))).await,
+            Self::Prometheus(feed) => feed.read(wanted).await,
+        }
+    }
+}
+
+pub(super) async fn read_path(client: &Client, path: &str, wanted: &Wanted) -> Result<Scrape, Failure> {
+    let (mut parser, mut answer) = (Parser::new(wanted), client.send(Call::path(path).accept("text/plain")).await?);
+    answer.lines(TIMEOUT, |line| parser.line(line).map_err(Failure::malformed)).await?;
+    Ok(parser.scrape)
+}
+
+async fn read_port(port: &Port, wanted: &Wanted) -> Result<Scrape, Failure> {
+    let mut parser = Parser::new(wanted);
+    for line in port.get(METRICS_PATH).await?.split(|byte| *byte == b'\n') {
+        parser.line(line).map_err(Failure::malformed)?;
+        // The load loop shares this thread.
+        tokio::task::consume_budget().await;
+    }
+    Ok(parser.scrape)
+}

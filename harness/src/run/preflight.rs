@@ -1,0 +1,133 @@
+//! What is found out about a named cluster before anything is written to it.
+
+mod hazards;
+
+use std::rc::Rc;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use http::StatusCode;
+use serde_json::Value;
+
+use super::Surveyed;
+use crate::{
+    api::{
+        client::Client,
+        endpoint::is_loopback,
+        resource::{Discovery, Resource},
+        rights::{self, Right, Rights},
+    },
+    cluster::named::NamedCluster,
+    collect::{prometheus::Prometheus, survey::Survey},
+    exit::bad_input,
+    scenario::{
+        controller::{Program, manifests},
+        plan::{Plan, unreachable_webhooks},
+    },
+};
+
+/// Says what it finds as it goes, and fails where the run could not work or could do harm.
+pub async fn inspect(
+    cluster: NamedCluster,
+    plan: &Plan,
+    namespace: Option<String>,
+    prometheus: Option<&Rc<Prometheus>>,
+    say: &dyn Fn(&str),
+) -> Result<Surveyed> {
+    let client = &cluster.client;
+    say(&identify(&cluster).await?);
+    let borrowed = match namespace {
+        None => fall_back_on_own_namespace(&cluster, plan).await?,
+        named => named,
+    };
+    let missing = rights::missing(client, &needed(plan, borrowed.as_deref(), Some(client)).await?).await?;
+    if !missing.is_empty() {
+        let lines: Vec<_> = missing.iter().map(|right| format!("  {right}\n")).collect();
+        let flag = borrowed.map(|namespace| format!(" --namespace {namespace}")).unwrap_or_default();
+        let fix = format!("`planebench check SCENARIO --rbac{flag}` prints the least RBAC that the scenario needs");
+        return Err(bad_input(anyhow!("you lack these permissions:\n{}{fix}", lines.concat())));
+    }
+    say(&footprint(plan, borrowed.as_deref()));
+    refuse_what_exists(&cluster, plan).await.map_err(bad_input)?;
+    let survey = Survey::take(&cluster, &plan.scenario.observe, prometheus).await.map_err(bad_input)?;
+    survey.lines.iter().for_each(|line| say(line));
+    for hazard in hazards::find(client, plan, borrowed.as_deref()).await.map_err(bad_input)? {
+        say(&format!("hazard: {hazard}"));
+    }
+    Ok(Surveyed { cluster, survey, borrowed })
+}
+
+/// The rights that all the plan's variants need.
+pub async fn needed(plan: &Plan, borrowed: Option<&str>, cluster: Option<&Client>) -> Result<Rights> {
+    let mut rights = Rights::new();
+    for variant in &plan.variants {
+        rights.extend(variant.needs.rights(borrowed, cluster).await?);
+    }
+    Ok(rights)
+}
+
+pub fn beyond_one_namespace(plan: &Plan) -> Option<String> {
+    plan.variants.iter().find_map(|variant| variant.needs.beyond_one_namespace())
+}
+
+async fn identify(cluster: &NamedCluster) -> Result<String> {
+    let (client, version) = (&cluster.client, cluster.version().await?);
+    // Not everyone may read these, and a server before 1.28 has no review.
+    let system: Value = client.read(Resource::namespaces().get("", "kube-system")).await.unwrap_or_default();
+    let reviews = Resource::new("authentication.k8s.io/v1", "selfsubjectreviews", "", false);
+    let review: Value = client.read(reviews.create("", "{}")).await.unwrap_or_default();
+    let known = [("id", &system["metadata"]["uid"]), ("as", &review["status"]["userInfo"]["username"])];
+    let known: Vec<_> =
+        known.iter().filter_map(|(word, value)| Some(format!(", {word} {}", value.as_str()?))).collect();
+    Ok(format!("cluster: {}, Kubernetes {version}{}", client.address(), known.concat()))
+}
+
+/// Someone who may not make namespaces gets that of their context, if the scenario fits in one.
+async fn fall_back_on_own_namespace(cluster: &NamedCluster, plan: &Plan) -> Result<Option<String>> {
+    let may_make =
+        rights::missing(&cluster.client, &Right::each("create", "", "namespaces", "").collect()).await?.is_empty();
+    Ok((!may_make && beyond_one_namespace(plan).is_none()).then(|| cluster.config.default_namespace.clone()))
+}
+
+fn footprint(plan: &Plan, borrowed: Option<&str>) -> String {
+    let all = || plan.variants.iter().map(|variant| &variant.needs);
+    let mut kinds: indexmap::IndexSet<&str> = all().flat_map(|needs| needs.kinds.keys()).map(String::as_str).collect();
+    kinds.extend(all().any(|needs| needs.claims && borrowed.is_none()).then_some("StorageClass"));
+    kinds.extend(all().any(|needs| needs.volumes).then_some("PersistentVolume"));
+    kinds.extend(all().any(|needs| needs.workers).then_some("the workers' Job and RBAC"));
+    kinds.extend(
+        plan.variants.iter().any(|it| !it.scenario.controllers.is_empty()).then_some("the controllers' manifests"),
+    );
+    kinds.insert("one Lease");
+    let namespaces = all().map(|needs| needs.namespaces).max().unwrap_or_default();
+    let within =
+        borrowed.map_or(format!("{namespaces} new namespace(s)"), |name| format!("no namespace, but works in {name}"));
+    format!("it makes {within}; and of other kinds: {}", kinds.into_iter().collect::<Vec<_>>().join(", "))
+}
+
+/// A controller's manifests have fixed names. If they are taken, that controller is probably installed already.
+async fn refuse_what_exists(cluster: &NamedCluster, plan: &Plan) -> Result<()> {
+    let discovery = Discovery::default();
+    for (name, controller) in plan.variants.iter().flat_map(|variant| &variant.scenario.controllers) {
+        let planned = &controller.planned;
+        let is_here = matches!(planned.program, Program::Binary(_)) && planned.manifests.have_webhooks();
+        ensure!(!is_here || is_loopback(&cluster.config.cluster_url), unreachable_webhooks(name));
+        for object in planned.manifests.before_start.iter().filter(|object| manifests::kind(object) != "Namespace") {
+            let (api_version, kind) = (object["apiVersion"].as_str().unwrap_or_default(), manifests::kind(object));
+            let Some(resource) = discovery.look_up(&cluster.client, api_version, kind).await? else { continue };
+            match cluster
+                .client
+                .insist(resource.get(planned.account.namespace_of(object), manifests::name(object)))
+                .await
+            {
+                Err(failure) if failure.is(StatusCode::NOT_FOUND) => {}
+                Err(failure) => return Err(failure.into()),
+                Ok(_) => bail!(
+                    "the cluster already has {name}'s {kind} {}, which planebench will not adopt; to measure the copy \
+                     that is installed, use `observe`",
+                    manifests::name(object)
+                ),
+            }
+        }
+    }
+    Ok(())
+}
