@@ -7,8 +7,8 @@ upstream:
     underused nodes stay.
   differences: >-
     The issue gives no set-up. Here Karpenter runs with its kwok provider, planebench stands in for the kubelets, and
-    the cluster is kept busy by small pods that live for 10 s. The stall depends on how the scale-down falls: it shows
-    when whole nodes are freed, which those pods keep returning to.
+    the cluster is kept busy by small pods that live for 10 s. The stall shows when whole nodes are freed and those pods
+    come in batches, so that the nodes keep passing between empty and not empty.
 
 local-only: Karpenter acts on a whole cluster, and deletes nodes that it finds underused
 

@@ -164,6 +164,10 @@ fn a_cloud_cluster_goes_on_every_way_out_or_the_last_lines_say_how() {
             &[&format!("would remove: the {provider} cluster pb-")],
         );
         assert_eq!(account.calls(), "");
+        assert_mentions(
+            &account.with("delete", "Error: profile \"x\" does not exist", || account.expect(3, "cleanup --yes")),
+            &["still costing money"],
+        );
         account.expect(0, "cleanup --yes");
         assert!(account.calls().contains(delete) && account.ledger() == 0);
 

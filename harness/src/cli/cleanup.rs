@@ -25,7 +25,7 @@ pub struct Args {
 pub async fn run(Args { dry_run, yes, place }: Args) -> Result<Exit> {
     place.check(place.venue())?;
     let Leftovers { dead, spared, doubts } = match place.venue() {
-        Venue::Named => leftovers::on_cluster(&place.named_cluster().await?.client, place.namespace.as_deref()).await?,
+        Venue::Named => leftovers::on_cluster(&place.named_cluster().await?, place.namespace.as_deref()).await?,
         Venue::Made(Provider::Local) => leftovers::in_ledger(None)?,
         Venue::Made(provider) => {
             let cloud = place.cloud.clone().or(&Cloud::default());

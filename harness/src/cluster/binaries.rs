@@ -20,7 +20,7 @@ pub use self::{
 use super::local::flags;
 use crate::{
     exit::bad_input,
-    scenario::component::{APISERVER, Build, CONTROLLER_MANAGER, ControlPlane, SCHEDULER},
+    scenario::component::{APISERVER, Build, CONTROLLER_MANAGER, ControlPlane, NO_LOCAL_IMAGE, SCHEDULER},
 };
 
 #[derive(Clone, Debug)]
@@ -100,6 +100,9 @@ pub fn kubectl(version: &Version, progress: &dyn Fn(&str)) -> Result<PathBuf> {
 }
 
 fn locate(plane: &ControlPlane) -> Result<IndexMap<&'static str, Located>> {
+    if plane.node_image.is_some() {
+        return Err(bad_input(anyhow!(NO_LOCAL_IMAGE)));
+    }
     let mut all = IndexMap::new();
     for (name, component) in plane.components() {
         flags::refuse_reserved(name, component).map_err(bad_input)?;
@@ -123,7 +126,7 @@ fn locate_one(name: &str, build: &Build) -> Result<Located> {
         Build::Release(version) => {
             return Ok(Located::Release(Download { package: Package::of(name), version: version.clone() }));
         }
-        Build::Image(_) => anyhow::bail!("an image needs --provider kind; here, give a version or a path"),
+        Build::Image(_) => return Err(anyhow!(NO_LOCAL_IMAGE)),
         Build::Binary(path) => path.clone(),
         Build::Folder(folder) => program::find_in(folder, package::program_of(name))?,
     };

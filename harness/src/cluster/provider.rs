@@ -5,18 +5,19 @@ mod eks;
 mod gke;
 pub mod kind;
 pub mod ledger;
+mod made;
 mod tool;
 
-use std::{cell::Cell, path::Path, time::Duration};
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, anyhow};
 use futures_util::future::LocalBoxFuture;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-pub use self::tool::Tool;
-use self::{ledger::Entry, tool::Words};
+use self::tool::Words;
+pub use self::{made::Made, tool::Tool};
 use super::named::NamedCluster;
 use crate::scenario::venue::{Cloud, Provider};
 
@@ -61,6 +62,9 @@ trait Dialect {
     /// Fails unless the user is logged in. Prints the account, if the CLI has a current one that could change.
     fn whoami(&self, order: &Order) -> Words;
 
+    /// The account that is used when none is named, given what `whoami` printed.
+    fn current_account(&self, printed: &str) -> Option<String>;
+
     fn create(&self, order: &Order, tags: &[String], kubeconfig: &str) -> Vec<Words>;
 
     fn credentials(&self, order: &Order, kubeconfig: &str) -> Words;
@@ -70,7 +74,7 @@ trait Dialect {
     fn delete(&self, order: &Order) -> Words;
 
     /// What a delete prints when there is nothing to delete.
-    fn not_found(&self) -> &'static [&'static str];
+    fn not_found(&self, order: &Order) -> Option<String>;
 
     /// The clusters of the account that have the run tag.
     fn list<'a>(&'a self, tool: &'a Tool, place: &'a Order) -> LocalBoxFuture<'a, Result<Vec<Order>>>;
@@ -151,13 +155,8 @@ impl Order {
     pub async fn log_in(&mut self) -> Result<()> {
         let (dialect, tool) = (dialect(self.provider), Tool::new(self.provider, None)?);
         let printed = tool.ask(&dialect.whoami(self)).await;
-        let printed = printed.map_err(|error| anyhow::anyhow!("{error:#}\nNext: {}", dialect.help()[1]))?;
-        self.account = match self.provider {
-            Provider::Gke => self.account.take().or(gke::project(&printed)),
-            Provider::Aks => Some(printed.trim().to_owned()).filter(|id| !id.is_empty()).or(self.account.take()),
-            Provider::Eks => self.account.take().or(std::env::var("AWS_PROFILE").ok()),
-            Provider::Local | Provider::Kind => None,
-        };
+        let printed = printed.map_err(|error| anyhow!("{error:#}\nNext: {}", dialect.help()[1]))?;
+        self.account = self.account.take().or_else(|| dialect.current_account(&printed));
         Ok(())
     }
 
@@ -181,11 +180,10 @@ impl Order {
             // Warnings before the last error may have the same words.
             let said = format!("{error:#}");
             let verdict = &said[said.to_ascii_lowercase().rfind("\nerror").unwrap_or_default()..];
-            let says = |signs: &[&str]| signs.iter().any(|sign| verdict.contains(sign));
-            if says(dialect.not_found()) {
+            if dialect.not_found(self).is_some_and(|sign| verdict.contains(&sign)) {
                 return Ok(false);
             }
-            if !says(&BUSY) || started.elapsed() > BUSY_PATIENCE {
+            if !BUSY.iter().any(|sign| verdict.contains(sign)) || started.elapsed() > BUSY_PATIENCE {
                 return Err(error);
             }
             sleep(BUSY_PAUSE).await;
@@ -204,88 +202,5 @@ impl std::fmt::Display for Order {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} cluster {}", self.provider, self.name)?;
         if self.provider == Provider::Kind { Ok(()) } else { write!(f, " in {}", self.location) }
-    }
-}
-
-/// A cluster that is in the ledger, from before its create until after its delete.
-pub struct Made {
-    pub order: Order,
-    pub tool: Tool,
-    entry: Entry,
-    state: Cell<State>,
-    /// Absent after a resize that failed, or was cut short.
-    size: Cell<Option<u32>>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum State {
-    /// Its create was cut short, so the cloud may still be acting on it.
-    Asked,
-    Failed,
-    /// Its name was in use, so only the tag can tell whose it is.
-    Contested,
-    Whole,
-}
-
-impl Made {
-    /// Records the intent. The CLI's output goes to `log`.
-    pub fn record(order: Order, log: &Path) -> Result<Self> {
-        let tool = Tool::new(order.provider, Some(log))?;
-        let entry = Entry::create(&Order { half_made: true, ..order.clone() })?;
-        Ok(Self { size: Some(order.size).into(), order, tool, entry, state: State::Asked.into() })
-    }
-
-    pub async fn create(&self) -> Result<NamedCluster> {
-        let tags =
-            [format!("{RUN_TAG}={}", self.order.run), format!("{CREATED_TAG}={}", jiff::Timestamp::now().as_second())];
-        for words in dialect(self.order.provider).create(&self.order, &tags, &self.tool.kubeconfig()) {
-            let Err(error) = self.tool.run(&words).await else { continue };
-            let said = format!("{error:#}").to_lowercase();
-            let is_taken = said.lines().any(|line| line.contains("already exist") && line.contains(&self.order.name));
-            self.state.set(if is_taken { State::Contested } else { State::Failed });
-            let is_over_quota = ["quota", "limitexceeded", "limit exceeded"].iter().any(|sign| said.contains(sign));
-            let next = if is_over_quota {
-                "the account is over a quota; have it raised, or choose a smaller --size or --machine-type, or another --location"
-            } else {
-                "correct what it reports, and run again"
-            };
-            bail!("cannot create the {}: {error:#}\nNext: {next}", self.order);
-        }
-        self.state.set(State::Whole);
-        self.entry.update(&self.order)?;
-        // All but az write it as part of the create.
-        let written = self.tool.kubeconfig();
-        if Path::new(&written).metadata().is_ok_and(|file| file.len() > 0) {
-            return NamedCluster::read_private(written.as_ref()).await;
-        }
-        self.order.connect(&self.tool).await
-    }
-
-    /// The size that it was last given.
-    pub fn size(&self) -> Result<u32> {
-        self.size.get().context("the node pool's size is not known, since a resize failed")
-    }
-
-    pub async fn resize(&self, size: u32) -> Result<()> {
-        // AKS takes a resize to the current size for an error.
-        if self.size.get() == Some(size) {
-            return Ok(());
-        }
-        let words = dialect(self.order.provider).resize(&self.order, size).context("it has no node pool")?;
-        self.size.set(None);
-        self.tool.run(&words).await.with_context(|| format!("cannot resize the node pool to {size}"))?;
-        self.size.set(Some(size));
-        Ok(())
-    }
-
-    pub async fn delete(&self) -> Result<()> {
-        let state = self.state.get();
-        let order = Order { half_made: state != State::Whole, ..self.order.clone() };
-        let is_ours =
-            state != State::Contested || order.neighbours(&self.tool).await?.iter().any(|it| it.run == order.run);
-        if is_ours && !order.delete(&self.tool).await? && state == State::Asked {
-            bail!("it was not found, but its create was cut short, so it may yet appear");
-        }
-        self.entry.strike()
     }
 }

@@ -10,11 +10,15 @@ use crate::{
         lease::{Sign, Spot},
         object::RUN_LABEL,
         resource::Resource,
+        rights::{self, Right},
         sweep::{Suspect, Sweep},
     },
-    cluster::provider::{
-        Order, Tool,
-        ledger::{self, Entry},
+    cluster::{
+        named::NamedCluster,
+        provider::{
+            Order, Tool,
+            ledger::{self, Entry},
+        },
     },
     crd::definition,
     scenario::venue::Provider,
@@ -38,8 +42,11 @@ pub enum Leftover {
     Cluster { order: Order, entry: Option<Entry> },
 }
 
-/// Looks in `namespace` alone, if one is given.
-pub async fn on_cluster(client: &Client, namespace: Option<&str>) -> Result<Leftovers> {
+/// Looks at the Leases in `namespace` alone, if one is given, or in the context's if the user may not see all.
+pub async fn on_cluster(cluster: &NamedCluster, namespace: Option<&str>) -> Result<Leftovers> {
+    let (client, everywhere) = (&cluster.client, Right::each("list", "coordination.k8s.io", "leases", "").collect());
+    let sees_all = rights::missing(client, &everywhere).await?.is_empty();
+    let namespace = namespace.or((!sees_all).then_some(&cluster.config.default_namespace));
     // A run's Lease comes before its namespaces and goes after them, so these are listed first.
     let mut runs = IndexMap::<String, Vec<Sign>>::new();
     if namespace.is_none() {

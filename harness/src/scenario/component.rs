@@ -12,7 +12,7 @@ use serde::Serialize;
 
 /// The key that stands for the apiserver, the controller-manager and the scheduler together.
 pub const KUBERNETES: &str = "kubernetes";
-pub const NODE_IMAGE: &str = "kubernetes.image";
+const NODE_IMAGE: &str = "kubernetes.image";
 pub const ETCD: &str = "etcd";
 pub const APISERVER: &str = "apiserver";
 pub const CONTROLLER_MANAGER: &str = "controller-manager";
@@ -23,6 +23,8 @@ pub const HARNESS: &str = "harness";
 /// The Kubernetes version of a scenario that names none.
 pub const DEFAULT_KUBERNETES: Version = Version::new(1, 34, 3);
 pub const DEFAULT_ETCD: Version = Version::new(3, 4, 16);
+
+pub const NO_LOCAL_IMAGE: &str = "an image needs --provider kind; on a local control plane, give a version or a path";
 
 /// Where a component's binary comes from.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]

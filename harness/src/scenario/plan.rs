@@ -6,7 +6,10 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use indexmap::{IndexMap, IndexSet};
 
 use super::{
-    component::{APISERVER, Build, CONTROLLER_MANAGER, ControlPlane, DEFAULT_KUBERNETES, ETCD, KUBERNETES, SCHEDULER},
+    component::{
+        APISERVER, Build, CONTROLLER_MANAGER, ControlPlane, DEFAULT_KUBERNETES, ETCD, KUBERNETES, NO_LOCAL_IMAGE,
+        SCHEDULER,
+    },
     controller::Program,
     file::File,
     params::Params,
@@ -193,10 +196,9 @@ impl Variant {
         let Validated { needs, outline } = validate(&mut scenario, file, choices.workers)?;
         refuse_shared_account(file, &scenario)?;
         // It is worked out on a named cluster too, so that a file is as valid on one as on the other.
-        let mut plane =
-            control_plane(file, &scenario, needs.simulated_nodes || choices.venue == Venue::KIND, &for_plane)?;
+        let mut plane = control_plane(file, &scenario, &needs, choices.venue, &for_plane)?;
         plane.audit |= choices.audit;
-        refuse_venue(choices.venue, &scenario, &needs, &plane)?;
+        refuse_venue(choices.venue, &scenario, &needs)?;
 
         let values = params.values();
         let given = builds.iter().filter_map(|(name, key)| Some((key.clone(), values[name].as_str()?.to_owned())));
@@ -217,9 +219,9 @@ impl Variant {
 }
 
 /// Refuses what cannot run there.
-fn refuse_venue(venue: Venue, scenario: &Scenario, needs: &Needs, plane: &ControlPlane) -> Result<()> {
+fn refuse_venue(venue: Venue, scenario: &Scenario, needs: &Needs) -> Result<()> {
     ensure!(needs.added_nodes.is_none() || venue.cloud().is_some(), "a `node-pool` needs --provider eks, gke or aks");
-    ensure!(plane.node_image.is_none() || venue != Venue::LOCAL, "kubernetes.image needs --provider kind");
+
     for (name, controller) in &scenario.controllers {
         match (&controller.planned.program, venue) {
             (Program::Image(_), Venue::LOCAL) => {
@@ -261,11 +263,17 @@ fn refuse_shared_account(file: &File, scenario: &Scenario) -> Result<()> {
     }
 }
 
-fn control_plane(file: &File, scenario: &Scenario, schedules: bool, variant: &[Setting]) -> Result<ControlPlane> {
+fn control_plane(
+    file: &File,
+    scenario: &Scenario,
+    needs: &Needs,
+    venue: Venue,
+    variant: &[Setting],
+) -> Result<ControlPlane> {
     let mut plane = ControlPlane::new(Build::Release(DEFAULT_KUBERNETES));
     let switch = |name: &str| scenario.cluster.get(name).map(|value| value.as_bool().unwrap_or(true));
     plane.controller_manager.take_if(|_| !switch(CONTROLLER_MANAGER).unwrap_or(true));
-    plane.scheduler.take_if(|_| !switch(SCHEDULER).unwrap_or(schedules));
+    plane.scheduler.take_if(|_| !switch(SCHEDULER).unwrap_or(needs.simulated_nodes || venue == Venue::KIND));
 
     let mut cluster = scenario.cluster.clone();
     let (key, has_controllers) = (file.place.at("cluster").at(AUDIT), !scenario.controllers.is_empty());
@@ -277,6 +285,9 @@ fn control_plane(file: &File, scenario: &Scenario, schedules: bool, variant: &[S
     for settings in [&variant::settings(&cluster, &file.place.at("cluster")), variant] {
         let (whole, parts): (Vec<_>, Vec<_>) = settings.iter().partition(|setting| setting.key == KUBERNETES);
         for setting in whole.into_iter().chain(parts) {
+            if venue == Venue::LOCAL && setting.key.split_once('.').is_some_and(|(_, part)| part == "image") {
+                return Err(setting.locate(anyhow!(NO_LOCAL_IMAGE)));
+            }
             plane
                 .set(&setting.key, &setting.value, &setting.base(&file.folder))
                 .map_err(|error| setting.locate(error))?;

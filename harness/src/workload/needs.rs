@@ -207,7 +207,7 @@ impl Needs {
             rights.extend(Right::each(KEEP, &group, &plural, within).filter(|_| is_swept));
         }
         let leases = borrowed.unwrap_or(USUAL_LEASE_NAMESPACE);
-        rights.extend(Right::each("create get patch delete", "coordination.k8s.io", "leases", leases));
+        rights.extend(Right::each("create get list patch delete", "coordination.k8s.io", "leases", leases));
         if borrowed.is_none() && self.namespaces > 0 {
             rights.extend(Right::each(KEEP, "", "namespaces", "").chain(Right::each(
                 "create",

@@ -38,8 +38,9 @@ fn a_controller_needs_permission_adopts_nothing_and_goes_with_its_manifests() {
     assert!(webhooks["items"][0]["webhooks"][0]["namespaceSelector"]["matchLabels"]["planebench/trial"].is_string());
     assert_eq!(cluster.kubectl(EVERYTHING), before);
 
-    // Nothing here routes a Service, so the pod's webhooks are left out.
-    let in_pod = || example(&[("    manifests: [", "    webhooks: false\n    manifests: [")]);
+    // Nothing here routes a Service, so the pod's webhooks are left out. The example does not report its own CPU.
+    let in_pod =
+        || example(&[("    manifests: [", "    webhooks: false\n    manifests: ["), ("- { metric: op_cpu", "# ")]);
     let bench = in_pod();
     bench.run(0, &format!("{small} --variant one:op.image=operator"));
     assert!(bench.value("load/widget_ready") == 5.0 && bench.value("load/op_reconciles") >= 5.0);

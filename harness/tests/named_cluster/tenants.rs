@@ -16,7 +16,7 @@ const SMALL: [&str; 10] = [
     "pvc-churn --set pods=5 --set rate=3 --set duration=1s --set lifetime=300ms",
     "node-scale --set nodes=2 --set pods=10 --set hold=0s",
     "gc-cascade --set owners=2 --set dependents=5",
-    "gc-orphan-race --set owners=4 --set dependents=2",
+    "gc-orphan-race --set owners=4 --set dependents=2 --variant control:params.pause=1s",
     "crd-scale --set count=12 --set settle=0s",
     "crd-threshold --set step=3 --set limit=3",
 ];
@@ -133,6 +133,7 @@ checks: [{ metric: target_failed, phase: fill, min: 1, max: 1 }]
         ("fill/canary_failed", 0.0),
     ]);
     assert!(bench.row("all/apiserver_cpu").is_none());
+    assert_mentions(&expect_exit(0, &mut bench.command("cleanup --kubeconfig config")), &["Nothing to remove"]);
     assert_eq!(cluster.requests(&["resource=\"pods\"", "verb=\"DELETE\""]), 2.0, "the set's orphans go too");
     assert_eq!(cluster.kubectl(EVERYTHING), before);
 }

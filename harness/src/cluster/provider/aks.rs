@@ -36,6 +36,10 @@ impl Dialect for Aks {
         words("account get-access-token", order).flag("query", "subscription").flag("output", "tsv")
     }
 
+    fn current_account(&self, printed: &str) -> Option<String> {
+        Some(printed.trim().to_owned()).filter(|id| !id.is_empty())
+    }
+
     fn create(&self, order: &Order, tags: &[String], _: &str) -> Vec<Words> {
         let placed =
             |words: Words| words.flag("name", &order.name).flag("location", &order.location).and(["--tags"]).and(tags);
@@ -65,8 +69,8 @@ impl Dialect for Aks {
         words("group delete", order).flag("name", &order.name).and(["--yes"])
     }
 
-    fn not_found(&self) -> &'static [&'static str] {
-        &["ResourceGroupNotFound"]
+    fn not_found(&self, _: &Order) -> Option<String> {
+        Some("ResourceGroupNotFound".to_owned())
     }
 
     fn list<'a>(&'a self, tool: &'a Tool, place: &'a Order) -> LocalBoxFuture<'a, Result<Vec<Order>>> {

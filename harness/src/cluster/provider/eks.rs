@@ -36,6 +36,10 @@ impl Dialect for Eks {
         words("get cluster", order).flag("output", "json")
     }
 
+    fn current_account(&self, _: &str) -> Option<String> {
+        std::env::var("AWS_PROFILE").ok()
+    }
+
     fn create(&self, order: &Order, tags: &[String], kubeconfig: &str) -> Vec<Words> {
         let cluster = words("create cluster", order).flag("name", &order.name).flag("version", &order.version);
         let pool = cluster.flag("nodegroup-name", POOL).flag("node-type", &order.machine_type);
@@ -57,8 +61,14 @@ impl Dialect for Eks {
         cluster.and(["--wait", "--disable-nodegroup-eviction"]).and(order.half_made.then_some("--force"))
     }
 
-    fn not_found(&self) -> &'static [&'static str] {
-        &["No cluster found for name", "\" does not exist"]
+    /// Without `--force` it fails earlier, on AWS's own answer.
+    fn not_found(&self, order: &Order) -> Option<String> {
+        let name = &order.name;
+        Some(if order.half_made {
+            format!("cluster \"{name}\" does not exist")
+        } else {
+            format!("No cluster found for name: {name}")
+        })
     }
 
     fn list<'a>(&'a self, tool: &'a Tool, place: &'a Order) -> LocalBoxFuture<'a, Result<Vec<Order>>> {

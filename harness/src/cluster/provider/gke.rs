@@ -19,12 +19,6 @@ pub fn check_location(location: &str) -> Result<()> {
     Ok(())
 }
 
-/// From what `whoami` printed.
-pub fn project(printed: &str) -> Option<String> {
-    let configuration: Value = serde_json::from_str(printed).ok()?;
-    Some(configuration["configuration"]["properties"]["core"]["project"].as_str()?.to_owned())
-}
-
 fn words(verb: &str, order: &Order) -> Words {
     let location = order.location.split('/').next().unwrap_or_default();
     let cluster = Words::new("container clusters").and([verb, &order.name]);
@@ -49,6 +43,11 @@ impl Dialect for Gke {
         Words::new("config config-helper --quiet").flag("format", "json(configuration.properties.core.project)")
     }
 
+    fn current_account(&self, printed: &str) -> Option<String> {
+        let configuration: Value = serde_json::from_str(printed).ok()?;
+        Some(configuration["configuration"]["properties"]["core"]["project"].as_str()?.to_owned())
+    }
+
     fn create(&self, order: &Order, tags: &[String], _: &str) -> Vec<Words> {
         let zone = order.location.split_once('/').map(|(_, zone)| zone.to_owned());
         let cluster = words("create", order).flag("cluster-version", &order.version).flag("labels", tags.join(","));
@@ -68,8 +67,8 @@ impl Dialect for Gke {
         words("delete", order)
     }
 
-    fn not_found(&self) -> &'static [&'static str] {
-        &["No cluster named", "code=404"]
+    fn not_found(&self, Order { name, .. }: &Order) -> Option<String> {
+        Some(format!("No cluster named '{name}'"))
     }
 
     fn list<'a>(&'a self, tool: &'a Tool, place: &'a Order) -> LocalBoxFuture<'a, Result<Vec<Order>>> {

@@ -42,6 +42,10 @@ impl Dialect for Kind {
         Words::new("get clusters")
     }
 
+    fn current_account(&self, _: &str) -> Option<String> {
+        None
+    }
+
     /// The order's version is the node image.
     fn create(&self, order: &Order, _: &[String], kubeconfig: &str) -> Vec<Words> {
         let cluster = Words::new("create cluster").flag("name", &order.name).flag("image", &order.version);
@@ -61,8 +65,8 @@ impl Dialect for Kind {
         Words::new("delete cluster").flag("name", &order.name)
     }
 
-    fn not_found(&self) -> &'static [&'static str] {
-        &[]
+    fn not_found(&self, _: &Order) -> Option<String> {
+        None
     }
 
     /// Its clusters have no tags, and exist only on the machine whose ledger has them.
