@@ -117,8 +117,6 @@ phases: [{ name: grow, workloads: [node-pool: { name: node, add: 2 }] }]
                 .all(|it| it.contains("planebench-private-"))
         );
         assert_eq!(account.ledger(), 0);
-        // For checking each flag against the real CLIs.
-        fs::write(std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{provider}.calls")), calls).unwrap();
     }
     let plan = Account::new(&cluster).expect(0, "check node-scale --provider gke --set real=true --set nodes=3");
     assert_mentions(&plan, &["add 3 real nodes", "remove 3 real nodes", "growing to 5", "only through --prometheus"]);

@@ -218,9 +218,7 @@ phases:
     workloads: [objects: { name: map, duration: '{{ fill }}', rate: 20, template: { apiVersion: v1, kind: ConfigMap } }]
   - { name: load, workloads: [requests: { name: read, duration: '{{ load }}', rate: 20, mix: [{ verb: get, of: map }] }] }
 ";
-    rig.front.plant(|request| {
-        if request.method == Method::DELETE { Fault::Delay(Duration::from_millis(100)) } else { Fault::None }
-    });
+
     for signal in [Signal::INT, Signal::TERM, Signal::HUP] {
         for (lengths, sign) in [
             ("fill=1m", "map,latency"),
@@ -228,6 +226,10 @@ phases:
             ("fill=100ms --set load=100ms", ""),
         ] {
             let bench = rig.bench();
+            // A signal in the clean-up needs a clean-up that lasts.
+            let delay = Duration::from_millis(if sign.is_empty() { 500 } else { 0 });
+            rig.front
+                .plant(move |request| if request.method == Method::DELETE { Fault::Delay(delay) } else { Fault::None });
             // A test runner may itself ignore hang-ups, which its children would inherit.
             let mut command = Command::new("perl");
             command.args(["-e", "$SIG{HUP} = 'DEFAULT'; exec @ARGV", env!("CARGO_BIN_EXE_planebench")]);

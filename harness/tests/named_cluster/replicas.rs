@@ -58,7 +58,7 @@ metrics:
     let (bench, second) = (Bench::new(), Front::before(vec![address]));
     bench.write("config", second.config(&cluster).to_string());
     let mut run = bench.start(
-        "api-load --set rate=20 --set requests=160 --kubeconfig config --yes --namespace default",
+        "api-load --set rate=20 --set requests=240 --kubeconfig config --yes --namespace default",
         "request,latency",
     );
     drop(twin);

@@ -17,7 +17,7 @@ const SMALL: [&str; 10] = [
     "node-scale --set nodes=2 --set pods=10 --set hold=0s",
     "gc-cascade --set owners=2 --set dependents=5",
     "gc-orphan-race --set owners=4 --set dependents=2 --variant control:params.pause=1s",
-    "crd-scale --set count=12 --set settle=0s",
+    "crd-scale --set count=60 --set settle=0s",
     "crd-threshold --set step=3 --set limit=3",
 ];
 const WAITING: &str = "
@@ -75,7 +75,7 @@ fn every_built_in_runs_with_the_least_rights_beside_bystanders_and_a_live_run() 
         assert!(!printed.contains("as forbidden"), "{printed}");
     };
     // Most of each run is the namespace controller's wait. Those of CRDs judge the apiserver's memory, so they go alone.
-    for group in [&SMALL[..4], &SMALL[4..8], &SMALL[8..9], &SMALL[9..]] {
+    for group in [&SMALL[8..9], &SMALL[..4], &SMALL[4..8], &SMALL[9..]] {
         thread::scope(|scope| group.iter().for_each(|arguments| drop(scope.spawn(|| run(arguments)))));
     }
     let printed = expect_exit(0, &mut neighbour.command(&format!("cleanup {}", cluster.flags())));
