@@ -180,7 +180,7 @@ impl Variant {
             match scenario.controllers.get_mut(name) {
                 Some(controller) => controller.set(part, &setting.value, &setting.base(&file.folder)),
                 None if !choices.venue.is_configurable() => Err(anyhow!(
-                    "on {}, the control plane cannot be changed; vary `params.NAME` or a controller",
+                    "{}'s control plane cannot be changed; vary `params.NAME` or a controller",
                     choices.venue
                 )),
                 None => {

@@ -101,6 +101,10 @@ pub fn note_needs(manifest: &Value, real: bool, needs: &mut Needs) {
     if real {
         return;
     }
+    if first_pod(manifest.clone()).is_some() {
+        // For the dry run that tries its confinement.
+        needs.uses("create", "v1", "Pod", "");
+    }
     needs.simulated_nodes |= is_kind(manifest, "Node");
     let mut refuse = |what: &str| {
         let kind = manifest["kind"].as_str().unwrap_or_default();

@@ -23,7 +23,7 @@ fn mistakes_are_refused_before_anything_starts() {
         (same, "--variant a:op.env.KUBECONFIG=x", "env.KUBECONFIG cannot be set"),
         (same, "--variant a:op.flags.kubeconfig=x", "some other cluster"),
         (same, "--variant a:apiserver.flags.audit-log-path=x", "reads the audit log"),
-        (same, "--kubeconfig absent --yes", "its controller `op` would act on the whole cluster"),
+        (same, "--kubeconfig absent --yes", "permit it with --allow controllers"),
         (same, "--profile opp:cpu", "did you mean `op`?"),
         (same, "--profile op:disk", "COMPONENT:cpu,heap"),
         (("[manifests.yaml]", "[absent.yaml]"), "", "controllers.op.manifests.0: cannot read"),
