@@ -85,7 +85,11 @@ metrics:
   apiserver_cpu_per_pod: { title: apiserver CPU per pod, of: apiserver_cpu, per: pod_created, phase: fill }
 
 compare:
-  metrics: [pods_scheduled_per_second, pod_ready_p50, apiserver_cpu_per_pod, apiserver_rss_per_pod]
+  metrics:
+    - "{{ 'node_ready_p99' if real else 'pods_scheduled_per_second' }}"
+    - "{{ 'node_gone_p99' if real else 'pod_ready_p50' }}"
+    - "{{ 'node_ready_p50' if real else 'apiserver_cpu_per_pod' }}"
+    - "{{ 'apiserver_rss_per_node' if real else 'apiserver_rss_per_pod' }}"
 
 checks:
   - { metric: node_unfinished, max: 0, says: "Every node takes pods, and later goes." }
