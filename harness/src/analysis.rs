@@ -6,6 +6,7 @@ pub mod gate;
 pub mod growth;
 pub mod history;
 pub mod merge;
+pub mod setup;
 pub mod statistics;
 pub mod trend;
 pub mod verdict;

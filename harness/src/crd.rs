@@ -16,7 +16,7 @@ use anyhow::{Context, Result};
 use include_dir::{Dir, include_dir};
 
 use self::{definition::Definition, files::Files, generate::Fixture, profile::Profile};
-use crate::input::{read_text, suggest};
+use crate::input::{digest, read_text, suggest};
 
 static FIXTURES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/crd-fixtures");
 
@@ -61,6 +61,16 @@ impl Set {
         match self {
             Self::Files(files) => files.definitions.len() as u64,
             Self::Generated(fixture) => fixture.size(),
+        }
+    }
+
+    /// It changes when the set does.
+    pub fn digest(&self) -> &str {
+        match self {
+            Self::Files(files) => {
+                files.digest.get_or_init(|| digest(files.definitions.iter().map(|crd| crd.manifest(|_| {}))))
+            }
+            Self::Generated(fixture) => &fixture.digest,
         }
     }
 

@@ -9,6 +9,7 @@ pub mod yaml;
 use std::{io::Read, path::Path};
 
 use anyhow::{Context, Result, ensure};
+use sha2::{Digest, Sha256};
 
 /// The most that a scenario or a template may hold, before and after it is filled in.
 pub const MAX_FILE_BYTES: usize = 4 << 20;
@@ -33,4 +34,10 @@ pub fn suggest<S: AsRef<str>>(unknown: &str, known: impl IntoIterator<Item = S>)
         Some(nearest) if distance(&nearest) <= unknown.len() / 3 => format!("did you mean `{nearest}`?"),
         Some(_) => format!("choose from {}", known.join(", ")),
     }
+}
+
+/// A short fingerprint of some texts, by which two runs can tell whether they read the same.
+pub fn digest(texts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
+    let hasher = texts.into_iter().fold(Sha256::new(), |hasher, text| hasher.chain_update(text).chain_update([0]));
+    format!("{:.12x}", hasher.finalize())
 }

@@ -8,6 +8,7 @@ mod phase;
 pub mod preflight;
 mod recorder;
 mod secrets;
+mod setup;
 mod signals;
 mod target;
 mod trial;
@@ -83,13 +84,13 @@ struct Session<'a> {
 pub async fn run(plan: &Plan, ground: Ground, options: Options, progress: &dyn Progress) -> Result<PathBuf> {
     let planes =
         plan.variants.iter().filter_map(|variant| variant.plane.as_ref()).filter(|_| plan.venue == Venue::LOCAL);
-    let binaries = planes.map(|plane| binaries::fetch(plane, &|text| progress.say(text))).collect::<Result<_>>()?;
+    let binaries = binaries::fetch_all(planes, &|text| progress.say(text))?;
     let cluster = match &ground {
         Ground::Local => record::LOCAL.to_owned(),
         Ground::Named(surveyed) => surveyed.cluster.client.address(),
         Ground::Ordered(order) => order.summary(),
     };
-    let (signals, record) = (Signals::listen()?, new_record(plan, &options, cluster)?);
+    let (signals, record) = (Signals::listen()?, new_record(plan, &binaries, &options, cluster)?);
     let (id, dir) = (record.id.clone(), options.out.clone().unwrap_or_else(|| usual_folder(&record)));
     let recorder = Recorder::new(Writer::create(&dir)?, record)?;
     let mut session = Session {
@@ -174,10 +175,13 @@ impl Session<'_> {
     }
 }
 
-fn new_record(plan: &Plan, options: &Options, cluster: String) -> Result<record::Run> {
+fn new_record(plan: &Plan, binaries: &[Binaries], options: &Options, cluster: String) -> Result<record::Run> {
     let mut scenario = serde_json::to_value(&plan.scenario)?;
     secrets::hide(&mut scenario);
-    let variants = plan.variants.iter().map(|variant| secrets::hidden_from(variant.record.clone()));
+    let variants = plan.variants.iter().enumerate().map(|(position, variant)| record::Variant {
+        setup: setup::describe(variant, binaries.get(position)),
+        ..secrets::hidden_from(variant.record.clone())
+    });
     let sequential = options.gate && options.repeats.is_none();
     Ok(record::Run {
         format: record::FORMAT,

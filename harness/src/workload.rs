@@ -54,6 +54,8 @@ macro_rules! paced {
             arrivals: crate::load::schedule::Arrivals,
             /// The most in flight: 256 with a rate, and 32 without.
             concurrency: Option<usize>,
+            #[serde(default)]
+            compression: crate::api::client::Compression,
         }
 
         impl $name {

@@ -1,10 +1,13 @@
 //! Many runs as one line for each scenario, variant and metric.
 
+use std::collections::HashMap;
+
 use indexmap::IndexMap;
 
 use super::{
     Analysis,
     figures::{Figure, Figures, Key},
+    setup,
     trend::{Level, levels},
 };
 use crate::{
@@ -27,6 +30,20 @@ pub struct Trend {
     pub figures: Vec<(usize, Figure)>,
     /// Their ranges index `figures`.
     pub levels: Vec<Level>,
+    /// What changed in the set-up, by the index in `figures` of the first run after it. No level spans such a change.
+    pub setup_changes: IndexMap<usize, String>,
+}
+
+impl Trend {
+    fn find_levels(&mut self, tolerance: f64) {
+        let values: Vec<_> = self.figures.iter().map(|(_, figure)| figure.value).collect();
+        let mut start = 0;
+        for end in self.setup_changes.keys().copied().chain([values.len()]) {
+            let placed = |Level { runs, value }| Level { runs: start + runs.start..start + runs.end, value };
+            self.levels.extend(levels(&values[start..end], tolerance).into_iter().map(placed));
+            start = end;
+        }
+    }
 }
 
 impl<'a> History<'a> {
@@ -64,9 +81,20 @@ impl<'a> History<'a> {
             }
         }
         trends.retain(|_, variants| !variants.is_empty());
-        for trend in trends.values_mut().flat_map(IndexMap::values_mut) {
-            let values: Vec<_> = trend.figures.iter().map(|(_, figure)| figure.value).collect();
-            trend.levels = levels(&values, latest.run.scenario.compare.tolerance.value);
+        let mut changes = HashMap::new();
+        for (name, trend) in trends.values_mut().flat_map(IndexMap::iter_mut) {
+            for (at, pair) in (1..).zip(trend.figures.windows(2)) {
+                let side = |position: usize| {
+                    let run = &runs[position].run;
+                    Some((run, run.variants.iter().find(|variant| variant.name == *name)?))
+                };
+                let (earlier, later) = (pair[0].0, pair[1].0);
+                let change = changes
+                    .entry((*name, earlier, later))
+                    .or_insert_with(|| setup::change(side(earlier)?, side(later)?));
+                trend.setup_changes.extend(change.clone().map(|change| (at, change)));
+            }
+            trend.find_levels(latest.run.scenario.compare.tolerance.value);
         }
         Self { runs, key_metrics, trends }
     }

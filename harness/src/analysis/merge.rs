@@ -1,9 +1,8 @@
 //! Two stored runs as one, so that `compare` judges and reports them as any run's variants.
 
-use anyhow::{Result, anyhow, ensure};
-use indexmap::IndexSet;
+use anyhow::{Result, anyhow, bail, ensure};
 
-use super::{Analysis, verdict::Design};
+use super::{Analysis, setup, verdict::Design};
 use crate::{
     exit::bad_input,
     results::{
@@ -12,9 +11,6 @@ use crate::{
         store::Results,
     },
 };
-
-/// The parts of a scenario that say what work is done and how it is counted. The rest says what is under test.
-const WORK: [&str; 3] = ["phases", "nodes", "metrics"];
 
 pub struct Merged {
     /// Its variants come in pairs: one of the base run, then its match in the new run.
@@ -95,10 +91,7 @@ fn same_work(base: &Run, new: &Run) -> Result<()> {
             "the parameter `{name}` is {from} in one and {to} in the other; use the same --set for both"
         );
     }
-    for part in WORK {
-        let same = base.definition.get(part) == new.definition.get(part);
-        ensure!(same, "the scenario's `{part}` changed between them; run the baseline again with the new scenario");
-    }
+
     Ok(())
 }
 
@@ -111,10 +104,11 @@ fn matches<'a>(base: &'a Run, new: &'a Run) -> Result<Vec<[&'a Variant; 2]>> {
     };
     ensure!(!pairs.is_empty(), "they have no variant's name in common; give both the same names with --variant");
     for [ours, theirs] in &pairs {
-        let keys: IndexSet<_> = ours.keys.keys().chain(theirs.keys.keys()).collect();
-        for key in keys.into_iter().filter(|key| key.starts_with("params.")) {
-            let same = ours.keys.get(key) == theirs.keys.get(key);
-            ensure!(same, "the variant “{}” has different parameters in them: `{key}`", theirs.name);
+        if let Some(change) = setup::change((base, ours), (new, theirs)) {
+            bail!(
+                "their set-ups differ, since for “{}” {change}; run the baseline again with the new set-up",
+                theirs.name
+            );
         }
     }
     Ok(pairs)

@@ -1,5 +1,7 @@
 //! The measured client: HTTP/2 connections that are added as streams run out, and no hidden retries.
 
+mod response;
+
 use std::{
     cell::{Cell, RefCell},
     collections::HashMap,
@@ -9,15 +11,16 @@ use std::{
 };
 
 use bytes::Bytes;
-use h2::{Reason, RecvStream, client::SendRequest};
+use h2::{Reason, client::SendRequest};
 use http::{
-    HeaderMap, HeaderValue, Request, StatusCode, Uri,
-    header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, DATE},
+    HeaderValue, Request, StatusCode, Uri,
+    header::{ACCEPT, ACCEPT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, DATE},
 };
 use jiff::{SignedDuration, Timestamp};
 use serde::de::DeserializeOwned;
 use tokio::sync::Mutex;
 
+pub use self::response::Response;
 use super::{
     call::{Call, Label, METRICS_PATH},
     endpoint::Endpoint,
@@ -33,6 +36,18 @@ pub struct OwnRequests {
     pub answered: RefCell<HashMap<(Label, u16), u64>>,
     /// Sent but never answered, so the server may or may not have counted them.
     pub unanswered: Cell<u64>,
+    /// Whether it reads metrics by port-forward, which another library sends and the server labels as it sees fit.
+    pub port_forwards: Cell<bool>,
+}
+
+/// Whether requests ask for gzip, as client-go's do unless it is told otherwise. The default is true.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+pub struct Compression(pub bool);
+
+impl Default for Compression {
+    fn default() -> Self {
+        Self(true)
+    }
 }
 
 #[derive(Clone)]
@@ -43,6 +58,7 @@ struct Pool {
     own: Rc<OwnRequests>,
     connections: RefCell<Vec<Rc<Connection>>>,
     connecting: Mutex<()>,
+    compression: Compression,
 }
 
 struct Connection {
@@ -78,7 +94,11 @@ impl Drop for Seat {
 
 impl Client {
     fn new(endpoint: Rc<Endpoint>, own: Rc<OwnRequests>) -> Self {
-        Self(Rc::new(Pool { endpoint, own, connections: RefCell::default(), connecting: Mutex::new(()) }))
+        Self::with(endpoint, own, Compression(false))
+    }
+
+    fn with(endpoint: Rc<Endpoint>, own: Rc<OwnRequests>, compression: Compression) -> Self {
+        Self(Rc::new(Pool { endpoint, own, connections: RefCell::default(), connecting: Mutex::new(()), compression }))
     }
 
     /// A client of the server that `config` names, with a count of requests of its own.
@@ -98,6 +118,11 @@ impl Client {
     /// The same server and credentials over connections of its own, so that neither's traffic delays the other's.
     pub fn apart(&self) -> Self {
         Self::new(self.0.endpoint.clone(), self.0.own.clone())
+    }
+
+    /// The same, for load. The harness's other requests never ask for gzip, which would be work for the server.
+    pub fn apart_with(&self, compression: Compression) -> Self {
+        Self::with(self.0.endpoint.clone(), self.0.own.clone(), compression)
     }
 
     pub fn own_requests(&self) -> &OwnRequests {
@@ -145,9 +170,8 @@ impl Client {
             drop(upload);
             match answer.await {
                 Ok(response) => {
-                    let (head, body) = response.into_parts();
-                    seat.status = Some(head.status);
-                    return Ok(Response { status: head.status, headers: head.headers, body, _seat: seat });
+                    seat.status = Some(response.status());
+                    return Ok(Response::new(response, seat));
                 }
                 // The server still sees it only once, and its latency includes the detour.
                 Err(error) if was_passed_over(&error) && resends < MAX_RESENDS => {
@@ -164,6 +188,9 @@ impl Client {
         let headers = request.headers_mut();
         *headers = self.0.endpoint.credentials.headers();
         headers.insert(ACCEPT, HeaderValue::from_static(call.accept));
+        if self.0.compression.0 {
+            headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
+        }
         if let Some((content_type, body)) = &call.body {
             headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
             headers.insert(CONTENT_LENGTH, body.len().into());
@@ -258,65 +285,4 @@ impl Client {
 fn was_passed_over(error: &h2::Error) -> bool {
     let drained = error.is_go_away() && error.reason() == Some(Reason::NO_ERROR);
     error.is_remote() && (drained || error.reason() == Some(Reason::REFUSED_STREAM))
-}
-
-pub struct Response {
-    pub status: StatusCode,
-    pub headers: HeaderMap,
-    body: RecvStream,
-    _seat: Seat,
-}
-
-impl Response {
-    pub async fn chunk(&mut self) -> Result<Option<Bytes>, Failure> {
-        let Some(chunk) = self.body.data().await.transpose().map_err(Failure::unanswered)? else { return Ok(None) };
-        self.body.flow_control().release_capacity(chunk.len()).map_err(Failure::unanswered)?;
-        Ok(Some(chunk))
-    }
-
-    pub async fn bytes(mut self) -> Result<Bytes, Failure> {
-        let mut body = Vec::new();
-        while let Some(chunk) = self.chunk().await? {
-            body.extend_from_slice(&chunk);
-        }
-        Ok(body.into())
-    }
-
-    /// Reads the answer to its end without keeping it, and returns its size.
-    pub async fn discard(mut self) -> Result<usize, Failure> {
-        let mut size = 0;
-        while let Some(chunk) = self.chunk().await? {
-            size += chunk.len();
-        }
-        Ok(size)
-    }
-
-    /// Hands over each line as it arrives, until the answer ends or `line` fails.
-    pub async fn lines(
-        &mut self,
-        silence: Duration,
-        mut line: impl FnMut(&[u8]) -> Result<(), Failure>,
-    ) -> Result<(), Failure> {
-        let mut partial = Vec::new();
-        let silent = |_| Failure::unanswered(format_args!("nothing came for {silence:?}"));
-        while let Some(chunk) = tokio::time::timeout(silence, self.chunk()).await.map_err(silent)?? {
-            let mut start = 0;
-            for end in memchr::memchr_iter(b'\n', &chunk) {
-                if partial.is_empty() {
-                    line(&chunk[start..end])?;
-                } else {
-                    partial.extend_from_slice(&chunk[start..end]);
-                    line(&partial)?;
-                    partial.clear();
-                }
-                start = end + 1;
-            }
-            partial.extend_from_slice(&chunk[start..]);
-            // Buffered chunks are always ready, and the load loop shares this thread.
-            if !self.body.is_end_stream() && self.body.flow_control().used_capacity() > 0 {
-                tokio::task::consume_budget().await;
-            }
-        }
-        if partial.is_empty() { Ok(()) } else { line(&partial) }
-    }
 }

@@ -16,7 +16,7 @@ use tokio::{
 };
 use tokio_rustls::TlsConnector;
 
-use super::failure::Failure;
+use super::{client::Client, failure::Failure};
 
 const MAX_ANSWER_BYTES: u64 = 256 << 20;
 
@@ -113,4 +113,10 @@ async fn exchange(
     let httparse::Status::Complete(start) = head.parse(&answer)? else { anyhow::bail!("the answer is cut short") };
     let status = StatusCode::from_u16(head.code.context("the answer has no status")?)?;
     Ok((status, Bytes::from(answer).slice(start..)))
+}
+
+/// A client for [`Port::forwarded`], which needs HTTP/1.1. `counted` is told that port-forwards are the harness's own.
+pub fn forwarder(config: &Config, counted: &Client) -> Result<kube::Client> {
+    counted.own_requests().port_forwards.set(true);
+    Ok(config.clone().try_into()?)
 }

@@ -31,7 +31,7 @@ struct Up {
     /// A version, a folder of binaries, or a built Kubernetes checkout
     #[arg(long, value_name = "VERSION|FOLDER")]
     kubernetes: Option<String>,
-    /// A component's version or path, COMPONENT.flags.FLAG or COMPONENT.env.NAME; repeatable
+    /// A component's version or path, COMPONENT.flags.FLAG, COMPONENT.env.NAME or etcd.fsync; repeatable
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
     /// Leave a component out; repeatable
@@ -78,7 +78,8 @@ pub fn run(args: &Args) -> Result<Exit> {
 
 fn up(args: &Up) -> Result<()> {
     let state = args.place.state()?;
-    let plane = control_plane(args).map_err(bad_input)?;
+    let mut plane = control_plane(args).map_err(bad_input)?;
+    binaries::pair_etcd(&mut [&mut plane])?;
     let binaries = binaries::fetch(&plane, &|line| eprintln!("{line}"))?;
     if args.supervise {
         return super::on_one_thread(async move { state.supervise(&plane, &binaries).await });

@@ -66,7 +66,10 @@ impl Args {
         self.place.check(venue)?;
         let (params, variants, sweep) = (self.params.clone(), self.variants.clone(), self.sweep.clone());
         let choices = Choices { params, variants, sweep, venue, workers: self.workers, audit: self.audit };
-        let plan = Plan::new(&self.scenario, &choices).map_err(bad_input)?;
+        let mut plan = Plan::new(&self.scenario, &choices).map_err(bad_input)?;
+        if venue == Venue::LOCAL {
+            binaries::pair_etcd(&mut plan.variants.iter_mut().filter_map(|it| it.plane.as_mut()).collect::<Vec<_>>())?;
+        }
         self.refuse_misuse(&plan).map_err(bad_input)?;
         let (mut text, mut downloads) = (plan.describe(), Vec::new());
         for plane in plan.variants.iter().filter_map(|variant| variant.plane.as_ref()).filter(|_| venue == Venue::LOCAL)

@@ -2,9 +2,11 @@
 
 mod cache;
 mod conda;
+mod go;
 mod package;
 mod program;
 mod release;
+mod source;
 
 use std::path::PathBuf;
 
@@ -20,17 +22,24 @@ pub use self::{
 use super::local::flags;
 use crate::{
     exit::bad_input,
-    scenario::component::{APISERVER, Build, CONTROLLER_MANAGER, ControlPlane, NO_LOCAL_IMAGE, SCHEDULER},
+    scenario::component::{
+        APISERVER, Build, CONTROLLER_MANAGER, ControlPlane, DEFAULT_KUBERNETES, ETCD, NO_LOCAL_IMAGE, SCHEDULER, etcd,
+    },
 };
+
+/// The newest etcd that conda-forge has.
+const LAST_RESORT_ETCD: Version = Version::new(3, 4, 16);
 
 #[derive(Clone, Debug)]
 pub struct Binary {
     pub path: PathBuf,
     /// `None` for a development build that reports no usable version.
     pub version: Option<Version>,
-    /// `conda-forge`, `release`, or the path of the user's own build.
+    /// `conda-forge`, `release`, `go`, or the path of the user's own build.
     pub source: String,
     pub sha256: String,
+    /// The newer etcd that kubeadm would install, where that could not be had.
+    pub in_place_of: Option<Version>,
 }
 
 impl Binary {
@@ -48,6 +57,13 @@ impl Binaries {
     pub fn get(&self, component: &str) -> Option<&Binary> {
         self.0.get(component)
     }
+
+    /// Whether an older etcd stands in for kubeadm's, and sends reads to etcd that the apiserver would serve itself.
+    pub fn bypass_watch_cache(&self) -> bool {
+        let stand_in = self.get(ETCD).filter(|etcd| etcd.in_place_of.is_some()).and_then(|etcd| etcd.version.as_ref());
+        let apiserver = self.get(APISERVER).and_then(|apiserver| apiserver.version.as_ref());
+        stand_in.is_some_and(|version| etcd::bypasses_watch_cache(version, apiserver))
+    }
 }
 
 /// What can be known of a build without the network.
@@ -63,6 +79,21 @@ impl Located {
             Self::Own { version, .. } => version.as_ref(),
         }
     }
+}
+
+/// Gives every control plane that names no etcd the same one: kubeadm's for the newest of their apiservers.
+pub fn pair_etcd(planes: &mut [&mut ControlPlane]) -> Result<()> {
+    let mut newest = None;
+    for plane in planes.iter() {
+        let apiserver = locate_one(APISERVER, &plane.apiserver.build).context(APISERVER).map_err(bad_input)?;
+        newest = newest.max(Some(apiserver.version().unwrap_or(&DEFAULT_KUBERNETES).clone()));
+    }
+    for plane in planes {
+        if let (Build::Paired(version), Some(newest)) = (&mut plane.etcd.build, &newest) {
+            *version = etcd::paired_with(newest);
+        }
+    }
+    Ok(())
 }
 
 /// Checks that the control plane can be started, and lists what is not cached yet. Uses no network.
@@ -82,15 +113,48 @@ pub fn inspect(plane: &ControlPlane) -> Result<Vec<Download>> {
 
 /// Checks as [`inspect`] does, and fetches what is missing. `progress` gets a line before each wait.
 pub fn fetch(plane: &ControlPlane, progress: &dyn Fn(&str)) -> Result<Binaries> {
-    let cache = Cache::locate()?;
-    let binary = |name, located| match located {
-        Located::Release(download) => cache.binary(&download, package::program_of(name), progress),
-        Located::Own { path, version } => {
-            Ok(Binary { sha256: program::sha256(&path)?, source: path.display().to_string(), path, version })
-        }
+    Ok(fetch_all([plane], progress)?.remove(0))
+}
+
+/// The same for a run's control planes, which all get the same stand-in if their etcd cannot be had.
+pub fn fetch_all<'a>(
+    planes: impl IntoIterator<Item = &'a ControlPlane>,
+    progress: &dyn Fn(&str),
+) -> Result<Vec<Binaries>> {
+    let (cache, mut paired, mut all) = (Cache::locate()?, None::<Binary>, Vec::new());
+    for plane in planes {
+        let mut binary = |name, located| match located {
+            Located::Release(download) if name == ETCD && matches!(plane.etcd.build, Build::Paired(_)) => {
+                let etcd = paired.take().map_or_else(|| nearest_etcd(&cache, &download, progress), Ok)?;
+                Ok(paired.insert(etcd).clone())
+            }
+            Located::Release(download) => cache.binary(&download, package::program_of(name), progress),
+            Located::Own { path, version } => {
+                let (sha256, source) = (program::sha256(&path)?, path.display().to_string());
+                Ok(Binary { path, version, source, sha256, in_place_of: None })
+            }
+        };
+        let binaries =
+            locate(plane)?.into_iter().map(|(name, located)| Ok((name, binary(name, located).context(name)?)));
+        all.push(Binaries(binaries.collect::<Result<_>>()?));
+    }
+    Ok(all)
+}
+
+/// The etcd that is wanted; failing that the next newer one in the cache, or else the newest that can be had.
+fn nearest_etcd(cache: &Cache, wanted: &Download, progress: &dyn Fn(&str)) -> Result<Binary> {
+    let refusal = match cache.binary(wanted, ETCD, progress) {
+        Err(refusal) => refusal,
+        found => return found,
     };
-    let binaries = locate(plane)?.into_iter().map(|(name, located)| Ok((name, binary(name, located).context(name)?)));
-    binaries.collect::<Result<_>>().map(Binaries)
+    let cached = cache.versions(Package::Etcd);
+    let newer = cached.iter().filter(|version| **version > wanted.version).min().cloned();
+    let version = newer.unwrap_or_else(|| cached.into_iter().fold(LAST_RESORT_ETCD, Version::max));
+    let in_place_of = (version < wanted.version).then(|| wanted.version.clone());
+    let stand_in = Download { package: Package::Etcd, version };
+    let Ok(binary) = cache.binary(&stand_in, ETCD, progress) else { return Err(refusal) };
+    progress(&format!("{refusal:#}\n{stand_in} stands in for it"));
+    Ok(Binary { in_place_of, ..binary })
 }
 
 /// The cached `kubectl` of this version, fetched if need be.
@@ -123,7 +187,7 @@ fn locate(plane: &ControlPlane) -> Result<IndexMap<&'static str, Located>> {
 
 fn locate_one(name: &str, build: &Build) -> Result<Located> {
     let path = match build {
-        Build::Release(version) => {
+        Build::Release(version) | Build::Paired(version) => {
             return Ok(Located::Release(Download { package: Package::of(name), version: version.clone() }));
         }
         Build::Image(_) => return Err(anyhow!(NO_LOCAL_IMAGE)),

@@ -23,7 +23,12 @@ pub use self::{
     credentials::{LOAD_GROUP, LOAD_USER},
 };
 use self::{credentials::STORAGE, flags::Wiring};
-use super::{binaries::Binaries, family::Family, private_dir::PrivateDir, process::Process};
+use super::{
+    binaries::Binaries,
+    family::Family,
+    private_dir::{self, PrivateDir},
+    process::Process,
+};
 use crate::{
     api::{client::Client, endpoint::read_kubeconfig, port::Port},
     results::record,
@@ -130,7 +135,8 @@ impl LocalPlane {
         Ok(ports)
     }
 
-    fn etcd_port(&self) -> Result<Port> {
+    /// Where etcd serves its metrics and its profiles.
+    pub fn etcd_port(&self) -> Result<Port> {
         let file = |name| self.dir.path().join(name);
         let mut config = kube::Config::new(url(self.ports[ETCD]).parse()?);
         config.root_cert = Some(vec![CertificateDer::from_pem_file(file(STORAGE.authority))?.to_vec()]);
@@ -195,6 +201,8 @@ impl LocalPlane {
             // The folder's name is random, and it goes with the trial.
             flags: flags.iter().map(|flag| flag.replace(&*self.dir.path().to_string_lossy(), "$PRIVATE")).collect(),
             profiled: Vec::new(),
+            in_place_of: binary.in_place_of.as_ref().map(ToString::to_string),
+            file_system: (name == ETCD).then(private_dir::file_system).flatten(),
         });
         Ok(())
     }

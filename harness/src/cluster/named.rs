@@ -59,11 +59,6 @@ impl NamedCluster {
         Ok(std::env::join_paths(&self.kubeconfigs)?)
     }
 
-    /// For port-forwarding, which needs HTTP/1.1.
-    pub fn forwarder(&self) -> Result<kube::Client> {
-        Ok(self.config.clone().try_into()?)
-    }
-
     pub async fn version(&self) -> Result<String> {
         let answer = self.client.read::<Value>(Call::path("/version")).await;
         let answer = answer.with_context(|| format!("cannot reach {}", self.client.address()))?;

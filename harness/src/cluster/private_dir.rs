@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use sysinfo::{DiskRefreshKind, Disks};
 use tempfile::TempDir;
 
 const PREFIX: &str = "planebench-private-";
@@ -54,4 +55,12 @@ pub fn write_private(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     let file = File::options().write(true).create_new(true).mode(0o600).open(path);
     file.and_then(|mut file| file.write_all(content.as_ref()))
         .with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// The type of the file system that such folders are made on, which decides what an fsync costs.
+pub fn file_system() -> Option<String> {
+    let folder = env::temp_dir().canonicalize().ok()?;
+    let disks = Disks::new_with_refreshed_list_specifics(DiskRefreshKind::nothing()).ok()?;
+    let above = disks.iter().filter(|disk| folder.starts_with(disk.mount_point()));
+    Some(above.max_by_key(|disk| disk.mount_point().as_os_str().len())?.file_system().display().to_string())
 }

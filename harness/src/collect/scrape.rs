@@ -20,6 +20,7 @@ use super::{
 use crate::{
     api::{call::Label, client::Client, failure::Failure},
     measure::series::{Reading, Series},
+    results::rows::has_label,
     scenario::component::APISERVER,
 };
 
@@ -201,6 +202,9 @@ impl Scraper {
         match readings.get_mut(REQUESTS) {
             // The harness's own requests may have gone to a replica that is not read.
             Some(counted) if self.source == APISERVER && !self.misses_replicas() => {
+                if self.client.own_requests().port_forwards.get() {
+                    counted.retain(|labels, _| !has_label(labels, "subresource", "portforward"));
+                }
                 for (labels, count) in counted.iter_mut() {
                     *count -= own.get(labels).unwrap_or(&0.0);
                 }

@@ -15,7 +15,11 @@ use super::{
     source::{Source, TIMEOUT},
 };
 use crate::{
-    api::{call::METRICS_PATH, port::Port, resource::Resource},
+    api::{
+        call::METRICS_PATH,
+        port::{self, Port},
+        resource::Resource,
+    },
     cluster::{controller::mint_token, named::NamedCluster},
     scenario::{
         component::{APISERVER, CONTROLLER_MANAGER, SCHEDULER},
@@ -151,7 +155,7 @@ async fn forwarded(
         Some(account) => Some(mint_token(&cluster.client, &account).await?),
         None => None,
     };
-    let (forwarder, mut ports) = (cluster.forwarder()?, Vec::new());
+    let (forwarder, mut ports) = (port::forwarder(&cluster.config, &cluster.client)?, Vec::new());
     for name in pods.iter().filter_map(|pod| pod["metadata"]["name"].as_str()) {
         let port = Port::forwarded(forwarder.clone(), namespace, name, port);
         ports.push(port.plain_or_secured(METRICS_PATH, &cluster.config, token.as_deref()).await?);

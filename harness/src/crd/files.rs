@@ -1,6 +1,7 @@
 //! Reads CRDs as providers ship them and as kubectl saves them, with only one at a time held as a tree.
 
 use std::{
+    cell::OnceCell,
     fmt,
     path::{Path, PathBuf},
     rc::Rc,
@@ -25,6 +26,7 @@ pub struct Files {
     pub definitions: Vec<Definition>,
     /// The documents that are something else.
     pub skipped: u64,
+    pub(super) digest: OnceCell<String>,
 }
 
 impl Files {
@@ -185,7 +187,7 @@ mod tests {
             ("README.md", "not: [yaml".into()),
             (".git/x.yaml", "not: [yaml".into()),
         ]);
-        let Files { definitions, skipped } = files.unwrap();
+        let Files { definitions, skipped, .. } = files.unwrap();
         assert_eq!(definitions.iter().map(|found| &*found.name).collect::<Vec<_>>(), ["a", "b", "c", "d", "e"]);
         assert_eq!((skipped, definitions[2].title()), (3, "c (list.YML)".to_owned()));
     }

@@ -18,14 +18,16 @@ pub struct Fixture {
     namespaced: f64,
     /// Each CRD's shape, and its group's number.
     crds: Vec<(Shape, usize)>,
+    pub(super) digest: String,
 }
 
 impl Fixture {
     pub fn new(profile: Profile) -> Self {
+        let digest = crate::input::digest([profile.to_string()]);
         let shapes = mingled(profile.shapes.into_iter().map(|shape| (shape, shape.crds)));
         let sizes = mingled(profile.groups.into_iter().map(|class| (class.crds.get(), class.groups.get() as usize)));
         let groups = sizes.into_iter().cycle().enumerate().flat_map(|(group, size)| (0..size).map(move |_| group));
-        Self { namespaced: profile.namespaced, crds: shapes.into_iter().zip(groups).collect() }
+        Self { namespaced: profile.namespaced, crds: shapes.into_iter().zip(groups).collect(), digest }
     }
 
     pub fn size(&self) -> u64 {

@@ -47,6 +47,9 @@ struct Section {
 struct Shift {
     #[serde(skip)]
     position: usize,
+    /// The set-up changed, so the levels on its two sides say nothing of the build.
+    #[serde(skip)]
+    is_setup: bool,
     direction: Label,
     metric: String,
     variant: String,
@@ -59,10 +62,11 @@ struct Shift {
 pub fn write(archive: &Archive, dir: &Path, out: &Path) -> Result<String> {
     let histories = History::all(&archive.runs);
     let sections: Vec<_> = histories.iter().map(|history| section(history, dir)).collect::<Result<_>>()?;
-    let shifts = match sections.iter().map(|section| section.shifts.len()).sum() {
-        0 => "no compared or checked metric shifted its level".to_owned(),
-        shifts => format!("the compared and checked metrics show {}", counted(shifts, "level shift")),
-    };
+    let shifts =
+        match sections.iter().map(|section| section.shifts.iter().filter(|shift| !shift.is_setup).count()).sum() {
+            0 => "no compared or checked metric shifted its level".to_owned(),
+            shifts => format!("the compared and checked metrics show {}", counted(shifts, "level shift")),
+        };
     let finding = format!("Over {}, {shifts}.", counted(archive.runs.len(), "run"));
     let values = context! {
         finding => finding.as_str(),
@@ -123,7 +127,7 @@ fn section(history: &History, dir: &Path) -> Result<Section> {
             section.shifts.extend(shifts);
             section.plots.push(chart(history, *key, &variants).svg()?);
         } else {
-            section.other_shifts.extend(shifts);
+            section.other_shifts.extend(shifts.filter(|shift| !shift.is_setup));
             section.others.extend(trends.iter().map(|(variant, Trend { figures, .. })| {
                 let [first, latest] = [0, figures.len() - 1].map(|at| text::figure(&figures[at].1));
                 [key.to_string(), (*variant).to_owned(), first, latest]
@@ -145,9 +149,14 @@ fn shifts(history: &History, key: Key, variant: &str, trend: &Trend, dir: &Path)
         let improved = (new < old) == (better == Better::Lower);
         let by = if old > 0.0 && new >= 0.0 { format!(" ({})", text::relative(new / old)) } else { String::new() };
         let moved = if results.run.host.is_like(&previous.run.host) { "" } else { ", on a different host" };
+        let setup = trend.setup_changes.get(&levels[1].runs.start);
+        let cause = setup.map(|change| format!(", where {change}")).unwrap_or_default();
         Shift {
             position,
-            direction: if improved {
+            is_setup: setup.is_some(),
+            direction: if setup.is_some() {
+                Label { text: "new set-up", tone: Tone::Neutral }
+            } else if improved {
                 Label { text: "better", tone: Tone::Good }
             } else {
                 Label { text: "worse", tone: Tone::Bad }
@@ -155,7 +164,7 @@ fn shifts(history: &History, key: Key, variant: &str, trend: &Trend, dir: &Path)
             metric: key.to_string(),
             variant: variant.to_owned(),
             change: format!("{} to {}{by}", figure.unit.show(old), figure.unit.show(new)),
-            run: format!("{} ({}{moved})", name(results, dir), day(results)),
+            run: format!("{} ({}{moved}){cause}", name(results, dir), day(results)),
         }
     };
     trend.levels.windows(2).map(shift).collect()
@@ -166,7 +175,7 @@ fn chart(history: &History, key: Key, variants: &IndexSet<&str>) -> Chart {
     let place = |position: usize| (position as f64 + 0.5) / count as f64;
     let trends = &history.trends[&key];
     let mut lines = Vec::new();
-    for (variant, Trend { figures, levels }) in trends {
+    for (variant, Trend { figures, levels, .. }) in trends {
         let colour = variants.get_index_of(variant).unwrap_or(0);
         let points = figures.iter().map(|(position, figure)| (place(*position), figure.value)).collect();
         lines.push(Line { colour, stroke: Stroke::Dots, points });

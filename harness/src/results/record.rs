@@ -114,6 +114,9 @@ pub struct Variant {
     pub keys: IndexMap<String, String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sweep: Option<Sweep>,
+    /// What decides its figures besides the build and the scenario's text: defaults, and digests of the files it reads.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub setup: BTreeMap<String, String>,
 }
 
 impl Variant {
@@ -189,7 +192,7 @@ impl Trial {
 pub struct Component {
     pub name: String,
     pub version: Option<String>,
-    /// `conda-forge`, `release`, `cluster`, or the binary's path.
+    /// `conda-forge`, `release`, `go`, `cluster`, or the binary's path.
     pub source: String,
     pub sha256: Option<String>,
     /// Its command line, with no credential in it.
@@ -197,6 +200,12 @@ pub struct Component {
     /// The profiles that were taken of it, which slowed it a little.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub profiled: Vec<Kind>,
+    /// For an etcd that stood in for a newer one: the version that kubeadm would install.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub in_place_of: Option<String>,
+    /// That of a local etcd's data folder, such as `ext4`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file_system: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -1,5 +1,7 @@
 //! Which build of each control-plane component a trial runs, and how it is configured.
 
+pub mod etcd;
+
 use std::{
     fmt,
     path::{Path, PathBuf},
@@ -13,6 +15,8 @@ use serde::Serialize;
 /// The key that stands for the apiserver, the controller-manager and the scheduler together.
 pub const KUBERNETES: &str = "kubernetes";
 const NODE_IMAGE: &str = "kubernetes.image";
+const FSYNC: &str = "etcd.fsync";
+const NO_FSYNC_FLAG: &str = "unsafe-no-fsync";
 pub const ETCD: &str = "etcd";
 pub const APISERVER: &str = "apiserver";
 pub const CONTROLLER_MANAGER: &str = "controller-manager";
@@ -22,7 +26,6 @@ pub const HARNESS: &str = "harness";
 
 /// The Kubernetes version of a scenario that names none.
 pub const DEFAULT_KUBERNETES: Version = Version::new(1, 34, 3);
-pub const DEFAULT_ETCD: Version = Version::new(3, 4, 16);
 
 pub const NO_LOCAL_IMAGE: &str = "an image needs --provider kind; on a local control plane, give a version or a path";
 
@@ -31,6 +34,8 @@ pub const NO_LOCAL_IMAGE: &str = "an image needs --provider kind; on a local con
 #[serde(rename_all = "kebab-case")]
 pub enum Build {
     Release(Version),
+    /// The etcd that kubeadm would install, which nobody named. Another stands in for it if it cannot be had.
+    Paired(Version),
     /// An absolute path.
     Binary(PathBuf),
     /// An absolute path: a folder that holds `kube-apiserver` and its siblings, or a built Kubernetes checkout.
@@ -67,7 +72,7 @@ impl Build {
 impl fmt::Display for Build {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Release(version) => version.fmt(f),
+            Self::Release(version) | Self::Paired(version) => version.fmt(f),
             Self::Binary(path) | Self::Folder(path) => path.display().fmt(f),
             Self::Image(image) => image.fmt(f),
         }
@@ -123,8 +128,9 @@ pub struct ControlPlane {
 impl ControlPlane {
     /// All four components, with the Kubernetes ones from one build.
     pub fn new(kubernetes: Build) -> Self {
+        let version = if let Build::Release(version) = &kubernetes { version } else { &DEFAULT_KUBERNETES };
         Self {
-            etcd: Build::Release(DEFAULT_ETCD).into(),
+            etcd: Build::Paired(etcd::paired_with(version)).into(),
             apiserver: kubernetes.clone().into(),
             controller_manager: Some(kubernetes.clone().into()),
             scheduler: Some(kubernetes.into()),
@@ -137,6 +143,12 @@ impl ControlPlane {
     pub fn set(&mut self, key: &str, value: &str, base: &Path) -> Result<()> {
         if key == NODE_IMAGE {
             self.node_image = Some(check_image(value)?);
+            return Ok(());
+        }
+        if key == FSYNC {
+            let syncs: bool = value.parse().ok().context("it is true or false")?;
+            self.etcd.flags.shift_remove(NO_FSYNC_FLAG);
+            self.etcd.flags.extend((!syncs).then(|| (NO_FSYNC_FLAG.to_owned(), "true".to_owned())));
             return Ok(());
         }
         if key == KUBERNETES {
@@ -157,6 +169,11 @@ impl ControlPlane {
             ),
         };
         component.with_context(|| format!("the {name} does not run here"))?.set(setting, value, base)
+    }
+
+    /// Whether etcd waits for the disk before it answers a write.
+    pub fn fsyncs(&self) -> bool {
+        self.etcd.flags.get(NO_FSYNC_FLAG).is_none_or(|value| value == "false")
     }
 
     /// The components that run, by name, in the order in which they start.

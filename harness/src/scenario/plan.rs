@@ -205,7 +205,7 @@ impl Variant {
         let own =
             asked.settings.into_iter().filter(|setting| setting.param().is_none_or(|name| !builds.contains_key(name)));
         let keys = given.chain(own.map(|setting| (setting.key, setting.value))).collect();
-        let record = record::Variant { name: asked.name, keys, sweep: asked.sweep };
+        let record = record::Variant { name: asked.name, keys, sweep: asked.sweep, ..record::Variant::default() };
         let kubernetes = plane.apiserver.build.clone();
         Ok(Self {
             record,

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::{Generator, Job, outline::Outline, stage::Stage};
 use crate::{
-    api::{call::Identity, resource::Resource},
+    api::{call::Identity, client::Compression, resource::Resource},
     cluster::local::LOAD_GROUP,
     load::schedule::Pace,
     measure::figures::Figure,
@@ -25,11 +25,12 @@ pub struct Canary {
     rate: f64,
     /// A request that takes longer counts as outage, as one that fails does.
     patience: Span,
+    compression: Compression,
 }
 
 impl Default for Canary {
     fn default() -> Self {
-        Self { name: "canary".to_owned(), rate: 5.0, patience: Span::seconds(1) }
+        Self { name: "canary".to_owned(), rate: 5.0, patience: Span::seconds(1), compression: Compression::default() }
     }
 }
 
@@ -53,7 +54,7 @@ impl Generator for Canary {
         let tenant = Identity::new(&site.created.owner.name(&self.name), LOAD_GROUP)?;
         let tenant = site.confinement.own_cluster.then_some(&tenant);
         let call = Resource::namespaces().get("", site.borrowed().unwrap_or("default")).acting_as(tenant);
-        let client = site.load.apart().warmed().await?;
+        let client = site.client(self.compression).await?;
         let run = async move {
             let prompt = Cell::new(0);
             let read = async |_, since: Instant| {

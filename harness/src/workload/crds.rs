@@ -87,6 +87,7 @@ impl Generator for Crds {
         let pauses = u32::try_from(self.batches().len())?.saturating_sub(1);
         outline.lasts(pace.length().unwrap_or_default() + self.pause.0 * pauses);
 
+        outline.needs.digests.insert(format!("the CRD set of `{}`", self.name), set.digest().to_owned());
         let origin = match &*set {
             Set::Files(files) => format!("CRDs from {} ({} other documents skipped)", self.source, files.skipped),
             Set::Generated(_) => format!("CRDs generated from {}", self.source),
@@ -111,8 +112,8 @@ impl Generator for Crds {
         let installer = Installer {
             site,
             set: self.set.as_deref().expect("a workload is planned before it is prepared"),
-            client: site.load.apart().warmed().await?,
-            uptake: Uptake::prepare(site, &tracker, self.first_request).await?,
+            client: site.client(self.compression).await?,
+            uptake: Uptake::prepare(site, &tracker, self.first_request, self.compression).await?,
             tracker,
             rejected: RefCell::default(),
         };

@@ -42,7 +42,7 @@ impl Generator for Delete {
     }
 
     async fn prepare<'a>(&'a self, stage: &'a Stage) -> Result<Job<'a>> {
-        let (tracker, client) = (stage.site.tracker(&self.of)?, stage.site.load.apart().warmed().await?);
+        let (tracker, client) = (stage.site.tracker(&self.of)?, stage.site.client(self.compression).await?);
         let how = Deletion { propagation: self.policy, grace: self.grace.map(|grace| grace.0) };
         Ok(Job::new(async move {
             let indexes = tracker.existing();

@@ -18,7 +18,11 @@ use tokio::time::{Instant, sleep};
 
 use super::{Generator, Job, outline::Outline, stage::Stage};
 use crate::{
-    api::{call::Call, client::Client, failure::Failure},
+    api::{
+        call::Call,
+        client::{Client, Compression},
+        failure::Failure,
+    },
     cluster::process::Process,
     measure::figures::Figure,
     units::Unit,
@@ -39,6 +43,7 @@ pub struct Discovery {
     clients: Vec<Manner>,
     /// A kubectl to time as well, as a path or a name on `PATH`. Empty for none.
     kubectl: String,
+    compression: Compression,
     #[serde(skip)]
     program: Option<PathBuf>,
 }
@@ -74,7 +79,13 @@ impl Manner {
 impl Default for Discovery {
     fn default() -> Self {
         let clients = vec![Manner::Unthrottled, Manner::Relaxed, Manner::Throttled, Manner::Aggregated];
-        Self { name: "discovery".to_owned(), clients, kubectl: String::new(), program: None }
+        Self {
+            name: "discovery".to_owned(),
+            clients,
+            kubectl: String::new(),
+            compression: Compression::default(),
+            program: None,
+        }
     }
 }
 
@@ -98,7 +109,7 @@ impl Generator for Discovery {
             for manner in &self.clients {
                 let name = format!("{}_{}", self.name, manner.word());
                 let probe = async {
-                    let session = Session::new(stage.site.load.apart(), manner.quota());
+                    let session = Session::new(stage.site.load.apart_with(self.compression), manner.quota());
                     if *manner == Manner::Aggregated {
                         session.aggregated(stage, &name).await
                     } else {

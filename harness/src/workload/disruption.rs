@@ -19,7 +19,7 @@ pub use self::{
 use super::{outline::Outline, stage::Stage};
 use crate::{
     api::{
-        client::Client,
+        client::{Client, Compression},
         failure::Failure,
         resource::{Discovery, Resource},
     },
@@ -68,7 +68,7 @@ pub struct Evictor {
 }
 
 impl Evictor {
-    pub async fn prepare(stage: &Stage, grace: Option<Span>) -> Result<Self> {
+    pub async fn prepare(stage: &Stage, grace: Option<Span>, compression: Compression) -> Result<Self> {
         let site = &stage.site;
         let roster = Rc::new(Roster::new(&site.created.owner.trial, &site.namespaces.borrow()));
         let selector = (!site.confinement.own_cluster).then(|| site.created.owner.selector());
@@ -77,7 +77,7 @@ impl Evictor {
         watches.spawn_local(site.hub.open(&Resource::budgets(), None, roster.budget_observer()).await?);
         watches.spawn_local(site.hub.open(&Resource::pods(), selector, roster.clone()).await?);
         Ok(Self {
-            client: site.load.apart().warmed().await?,
+            client: site.client(compression).await?,
             api_version: Discovery::eviction_version(&site.admin).await?,
             roster,
             grace,

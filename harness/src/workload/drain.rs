@@ -23,8 +23,8 @@ use super::{
 };
 use crate::{
     api::{
-        call::STRATEGIC_PATCH, failure::Failure, gentle::gently, object::Object, resource::Resource,
-        watch::PageMetadata,
+        call::STRATEGIC_PATCH, client::Compression, failure::Failure, gentle::gently, object::Object,
+        resource::Resource, watch::PageMetadata,
     },
     load::{
         lifecycle::{Address, Key},
@@ -59,6 +59,7 @@ pub struct Drain {
     grace: Option<Span>,
     /// What must hold before the phase starts. The default is both.
     wait_for: Vec<Precondition>,
+    compression: Compression,
     #[serde(skip)]
     member: usize,
 }
@@ -74,6 +75,7 @@ impl Default for Drain {
             retry: Span::seconds(5),
             grace: None,
             wait_for: disruption::all_preconditions(),
+            compression: Compression::default(),
             member: 0,
         }
     }
@@ -109,7 +111,7 @@ impl Generator for Drain {
             tracker.existing().into_iter().filter_map(|index| tracker.address(Key { index, member: self.member }));
         let count = self.count.map_or(usize::MAX, |count| count.get().try_into().unwrap_or(usize::MAX));
         let nodes: Vec<_> = nodes.take(count).collect();
-        let evictor = Evictor::prepare(stage, self.grace).await?;
+        let evictor = Evictor::prepare(stage, self.grace, self.compression).await?;
         evictor.await_preconditions(&self.wait_for, |pod| pod.has_node && pod.workload.is_some()).await?;
         let (evictions, left) = (stage.tally(&self.name), RefCell::default());
         let drainer = Drainer { keys: self, evictor, evictions, left };

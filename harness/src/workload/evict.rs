@@ -37,7 +37,7 @@ impl Generator for Evict {
     }
 
     async fn prepare<'a>(&'a self, stage: &'a Stage) -> Result<Job<'a>> {
-        let evictor = Evictor::prepare(stage, self.grace).await?;
+        let evictor = Evictor::prepare(stage, self.grace, self.compression).await?;
         let is_target = |pod: &Pod| pod.is_live() && pod.workload.as_deref() == Some(&self.of);
         evictor.await_preconditions(&self.wait_for, is_target).await?;
         let mut pods = evictor.roster.addresses(is_target);

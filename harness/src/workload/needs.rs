@@ -1,5 +1,7 @@
 //! What a scenario asks of the cluster and of the user, worked out with no cluster at hand.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use indexmap::{IndexMap, IndexSet};
 use kube::core::{ApiResource, GroupVersionKind};
@@ -55,6 +57,10 @@ pub struct Needs {
     pub namespaces: u64,
     /// The `apiVersion` of each kind that it makes.
     pub kinds: IndexMap<String, IndexSet<String>>,
+    /// A digest of each template file and set of CRDs that it reads, by a phrase that names it.
+    pub digests: BTreeMap<String, String>,
+    /// A measured phase makes reads that a current apiserver serves from its watch cache.
+    pub watch_cache: bool,
     wants: IndexSet<Want>,
     /// Those that do not depend on discovery, and reach beyond the run's namespaces.
     beyond: Rights,

@@ -97,7 +97,7 @@ impl Generator for Objects {
         let maker = Maker {
             tracker: self.track(site, &mold).await?,
             identities: site.identities(self.identities.get().into()).await?,
-            client: site.load.apart().warmed().await?,
+            client: site.client(self.compression).await?,
             site,
             mold,
         };

@@ -15,7 +15,7 @@ use super::{Generator, Job, outline::Outline, stage::Stage};
 use crate::{
     api::{
         call::Call,
-        client::{Client, Response},
+        client::{Client, Compression, Response},
         failure::Failure,
     },
     crd::definition,
@@ -34,6 +34,7 @@ pub struct Openapi {
     name: String,
     /// They run in this order.
     probes: Vec<Probe>,
+    compression: Compression,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -49,7 +50,11 @@ enum Probe {
 
 impl Default for Openapi {
     fn default() -> Self {
-        Self { name: "openapi".to_owned(), probes: vec![Probe::V2, Probe::V3, Probe::Staleness] }
+        Self {
+            name: "openapi".to_owned(),
+            probes: vec![Probe::V2, Probe::V3, Probe::Staleness],
+            compression: Compression::default(),
+        }
     }
 }
 
@@ -71,7 +76,7 @@ impl Generator for Openapi {
     }
 
     async fn prepare<'a>(&'a self, stage: &'a Stage) -> Result<Job<'a>> {
-        let client = stage.site.load.apart().warmed().await?;
+        let client = stage.site.client(self.compression).await?;
         Ok(Job::new(async move {
             let [v2, v3] = ["v2", "v3"].map(|version| format!("{}_{version}", self.name));
             for probe in &self.probes {

@@ -63,7 +63,12 @@ impl Generator for Requests {
 
     async fn prepare<'a>(&'a self, stage: &'a Stage) -> Result<Job<'a>> {
         let site = &stage.site;
-        let mut recipe = Recipe { entries: Vec::new(), encoding: self.encoding, seed: site.seed_for(&self.name) };
+        let mut recipe = Recipe {
+            entries: Vec::new(),
+            encoding: self.encoding,
+            compression: self.compression,
+            seed: site.seed_for(&self.name),
+        };
         for (position, entry) in self.mix.iter().enumerate() {
             // Objects take their names from it, and the same workload may run in several phases.
             recipe.entries.push(entry.prepare(site, &format!("{}-{}-{position}", self.name, stage.number)).await?);
@@ -76,7 +81,7 @@ impl Generator for Requests {
             }));
         }
         let (mix, identities) = (Mix::new(recipe)?, site.identities(self.identities.get().into()).await?);
-        let client = site.load.apart().warmed().await?;
+        let client = site.client(self.compression).await?;
         let run = async move {
             let send = |turn, since| mix.send(turn, since, &client, Some(&site.created), in_turn(&identities, turn));
             stage.drive_requests(&self.name, self.pace(), send).await;

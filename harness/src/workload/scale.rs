@@ -44,7 +44,7 @@ impl Generator for Scale {
     }
 
     async fn prepare<'a>(&'a self, stage: &'a Stage) -> Result<Job<'a>> {
-        let writer = Writer::new(stage, &self.of, self.member).await?;
+        let writer = Writer::new(stage, &self.of, self.member, self.compression).await?;
         Ok(Job::new(async move {
             let request = async |_, _, Address { namespace, name, uid }: &Address| {
                 let patch = json!({ "metadata": { "uid": uid }, "spec": { "replicas": self.replicas } });

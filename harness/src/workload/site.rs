@@ -12,7 +12,7 @@ use super::{confine::Confinement, requests::workers::Crew};
 use crate::{
     api::{
         call::Identity,
-        client::Client,
+        client::{Client, Compression},
         created::Created,
         gentle::gently,
         hub::Hub,
@@ -30,7 +30,7 @@ use crate::{
 pub struct Site {
     /// For set-up and for watching. On a local control plane, priority and fairness exempts it.
     pub admin: Client,
-    /// The ordinary user. A workload takes [`Client::apart`] of it.
+    /// The ordinary user. A workload takes a [`Site::client`] of it.
     pub load: Client,
     pub created: Rc<Created>,
     pub hub: Hub,
@@ -50,6 +50,11 @@ pub struct Site {
 }
 
 impl Site {
+    /// Connections of a workload's own for the ordinary user, of which the first is open already.
+    pub async fn client(&self, compression: Compression) -> Result<Client> {
+        Ok(self.load.apart_with(compression).warmed().await?)
+    }
+
     /// The user's namespace, in a run that makes none.
     pub fn borrowed(&self) -> Option<&str> {
         Some(self.hub.namespace.as_str()).filter(|namespace| !namespace.is_empty())

@@ -12,7 +12,7 @@ use super::{Generator, Job, confine, objects::one, outline::Outline, site::in_tu
 use crate::{
     api::{
         call::{APPLY_PATCH, Call, JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH},
-        client::Client,
+        client::{Client, Compression},
         failure::Failure,
         object::Object,
         resource::Resource,
@@ -78,7 +78,7 @@ impl Generator for Update {
 
     async fn prepare<'a>(&'a self, stage: &'a Stage) -> Result<Job<'a>> {
         let site = &stage.site;
-        let writer = Writer::new(stage, &self.of, self.member).await?;
+        let writer = Writer::new(stage, &self.of, self.member, self.compression).await?;
         let identities = site.identities(self.identities.get().into()).await?;
         let (run, template, how) = (&site.created.owner.run, self.loaded.clone(), self.how);
         let render = move |position: Position<'_>| Ok(vec![change(&template, how, position)?.to_string()]);
@@ -147,8 +147,8 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub async fn new(stage: &Stage, of: &str, member: usize) -> Result<Self> {
-        Ok(Self { client: stage.site.load.apart().warmed().await?, tracker: stage.site.tracker(of)?, member })
+    pub async fn new(stage: &Stage, of: &str, member: usize, compression: Compression) -> Result<Self> {
+        Ok(Self { client: stage.site.client(compression).await?, tracker: stage.site.tracker(of)?, member })
     }
 
     pub fn resource(&self) -> &Resource {

@@ -17,6 +17,7 @@ use tokio::{sync::Notify, task::JoinSet, time::Instant};
 use super::{Generator, Job, objects::one, outline::Outline, stage::Stage};
 use crate::{
     api::{
+        client::Compression,
         object::WORKLOAD_LABEL,
         watch::{Event, Observer, Watch},
     },
@@ -33,6 +34,8 @@ pub struct Watchers {
     of: String,
     #[serde(default = "one")]
     count: NonZeroU32,
+    #[serde(default)]
+    compression: Compression,
 }
 
 /// An event that no answer has claimed in this time was caused by someone else.
@@ -113,7 +116,7 @@ impl Generator for Watchers {
 
     async fn prepare<'a>(&'a self, stage: &'a Stage) -> Result<Job<'a>> {
         let (site, audience) = (&stage.site, Rc::new(Audience::default()));
-        let (tracker, client) = (site.tracker(&self.of)?, site.load.apart());
+        let (tracker, client) = (site.tracker(&self.of)?, site.load.apart_with(self.compression));
         let selector = format!("{},{WORKLOAD_LABEL}={}", site.created.owner.selector(), self.of);
         let mut tasks = JoinSet::new();
         for resource in tracker.resources() {

@@ -9,11 +9,18 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use etcetera::BaseStrategy;
+use semver::Version;
 use serde::{Deserialize, Serialize};
 
-use super::{Binary, Download, conda::Conda, program, release};
+use super::{
+    Binary, Download,
+    package::Package,
+    program,
+    source::{self, Source},
+};
+use crate::exit::{BadInput, bad_input};
 
 const MANIFEST: &str = "manifest.json";
 
@@ -46,6 +53,17 @@ impl Cache {
         self.manifest(download).is_some()
     }
 
+    /// The versions of a package that it holds.
+    pub fn versions(&self, package: Package) -> Vec<Version> {
+        let (os, arch) = program::go_platform();
+        let version = |entry: fs::DirEntry| {
+            let name = entry.file_name().into_string().ok()?;
+            name.strip_prefix(&format!("{}-", package.name()))?.strip_suffix(&format!("-{os}-{arch}"))?.parse().ok()
+        };
+        let named = fs::read_dir(&self.root).into_iter().flatten().flatten().filter_map(version);
+        named.filter(|version: &Version| self.holds(&Download { package, version: version.clone() })).collect()
+    }
+
     /// One program of a release, which is fetched first if need be.
     pub fn binary(&self, download: &Download, program: &str, progress: &dyn Fn(&str)) -> Result<Binary> {
         let manifest = match self.manifest(download) {
@@ -57,6 +75,7 @@ impl Cache {
             version: Some(download.version.clone()),
             sha256: manifest.programs[program].sha256.clone(),
             source: manifest.source,
+            in_place_of: None,
         })
     }
 
@@ -92,29 +111,30 @@ impl Cache {
         // What a killed fetch left, and a damaged entry.
         let _ = fs::remove_dir_all(&scratch);
         let _ = fs::remove_dir_all(&entry);
-        let staged = scratch.join("entry");
-        let filled = assemble(download, &scratch, &staged, progress).and_then(|manifest| {
-            fs::rename(&staged, &entry)?;
-            Ok(manifest)
-        });
-        let _ = fs::remove_dir_all(&scratch);
-        filled
+        let (staged, mut refusals, mut is_unknown) = (scratch.join("entry"), Vec::new(), false);
+        for source in Source::all_for(download) {
+            progress(&source.announce(download));
+            let filled = assemble(&source, download, &scratch, &staged).and_then(|manifest| {
+                fs::rename(&staged, &entry)?;
+                Ok(manifest)
+            });
+            let _ = fs::remove_dir_all(&scratch);
+            let Err(error) = filled else { return filled };
+            is_unknown |= error.is::<BadInput>();
+            refusals.push(format!("\n  {}: {error:#}", source.name()));
+        }
+        let error = anyhow!(
+            "no source has it{}\nTo get it, {}",
+            refusals.concat(),
+            source::advice(download, program::go_platform().0)
+        );
+        Err(if is_unknown { bad_input(error) } else { error })
     }
 }
 
-fn assemble(download: &Download, scratch: &Path, staged: &Path, progress: &dyn Fn(&str)) -> Result<Manifest> {
+fn assemble(source: &Source, download: &Download, scratch: &Path, staged: &Path) -> Result<Manifest> {
     fs::create_dir_all(staged)?;
-    let conda = Conda::on_path().filter(|_| release::chosen_url(download.package).is_none());
-    let source = if let Some(conda) = conda {
-        progress(&format!("fetching {download} from conda-forge"));
-        conda.fetch(download, scratch, staged)?;
-        "conda-forge"
-    } else {
-        progress(&format!("fetching {download} from its release"));
-        release::fetch(download, scratch, staged)?;
-        "release"
-    };
-
+    source.fetch(download, scratch, staged)?;
     let mut programs = BTreeMap::new();
     for &name in download.package.programs() {
         let path = staged.join(name);
@@ -124,7 +144,7 @@ fn assemble(download: &Download, scratch: &Path, staged: &Path, progress: &dyn F
         programs
             .insert(name.to_owned(), Fingerprint { sha256: program::sha256(&path)?, bytes: file.metadata()?.len() });
     }
-    let manifest = Manifest { source: source.to_owned(), programs };
+    let manifest = Manifest { source: source.name().to_owned(), programs };
     fs::write(staged.join(MANIFEST), serde_json::to_vec_pretty(&manifest)?)?;
     Ok(manifest)
 }

@@ -33,12 +33,9 @@ pub fn chosen_url(package: Package) -> Option<String> {
 }
 
 /// Puts the package's programs in `into`.
-pub fn fetch(download: &Download, scratch: &Path, into: &Path) -> Result<()> {
+pub fn fetch(base: &str, download: &Download, scratch: &Path, into: &Path) -> Result<()> {
     let (os, arch) = program::go_platform();
-    if os != "linux" && download.package != Package::Kubectl {
-        return Err(bad_input(anyhow!("official releases serve only on Linux; install micromamba, or give a path")));
-    }
-    let base = chosen_url(download.package).unwrap_or_else(|| official(download.package).1.to_owned());
+
     let release = format!("{}/v{}", base.trim_end_matches('/'), download.version);
     let agent: Agent = http_config().timeout_connect(Some(STALL)).timeout_per_read(Some(STALL)).build().into();
     for program in download.package.programs() {

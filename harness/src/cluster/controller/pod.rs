@@ -20,7 +20,7 @@ use crate::{
         hub::Hub,
         object::UNWATCHED_LABEL,
         pods::{self, Course},
-        port::Port,
+        port::{self, Port},
         resource::Resource,
         watch::{Event, Observer},
     },
@@ -100,7 +100,7 @@ impl ControllerPod {
             log: host.logs.join(format!("{name}.log")),
             _watch: hub,
         };
-        let forwarder = kube::Client::try_from(host.config.clone())?;
+        let forwarder = port::forwarder(host.config, host.admin)?;
         let port = |role| ports.get(role).map(|&number| Port::forwarded(forwarder.clone(), namespace, &object, number));
         let ready = async {
             pod.course.clone().wait_for(|course| *course == Course::Running).await?;

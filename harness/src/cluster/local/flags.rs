@@ -4,7 +4,6 @@ use std::{env, path::Path, process::Command};
 
 use anyhow::{Result, ensure};
 use indexmap::IndexMap;
-use semver::Version;
 
 use super::{
     credentials::{SERVING, SIGNING_KEY, STORAGE, TOKENS, VERIFYING_KEY, kubeconfig_path},
@@ -74,7 +73,7 @@ fn canonical(flag: &str) -> String {
 
 pub fn command_line(name: &str, component: &Component, binary: &Binary, wiring: &Wiring) -> Vec<String> {
     let ours = match name {
-        ETCD => etcd(binary, wiring),
+        ETCD => etcd(wiring),
         APISERVER => [serving(name, wiring), apiserver(wiring)].concat(),
         CONTROLLER_MANAGER => {
             [serving(name, wiring), client(name, binary, wiring), controller_manager(wiring)].concat()
@@ -100,9 +99,9 @@ pub fn set_environment(command: &mut Command, name: &str, component: &Component)
     command.envs(&component.env);
 }
 
-fn etcd(binary: &Binary, wiring: &Wiring) -> Flags {
+fn etcd(wiring: &Wiring) -> Flags {
     let (clients, peers) = (url(wiring.ports[ETCD]), url(wiring.etcd_peer));
-    let mut flags = vec![
+    vec![
         ("data-dir", wiring.file("etcd")),
         ("listen-client-urls", clients.clone()),
         ("advertise-client-urls", clients),
@@ -119,11 +118,7 @@ fn etcd(binary: &Binary, wiring: &Wiring) -> Flags {
         ("peer-key-file", wiring.file(STORAGE.key)),
         ("quota-backend-bytes", (8_u64 << 30).to_string()),
         ("enable-pprof", "true".into()),
-    ];
-    if binary.version.as_ref().is_none_or(|version| *version >= Version::new(3, 4, 10)) {
-        flags.push(("unsafe-no-fsync", "true".into()));
-    }
-    flags
+    ]
 }
 
 fn serving(name: &str, wiring: &Wiring) -> Flags {

@@ -15,7 +15,7 @@ use crate::{
     },
     cluster::{binaries::check_skew, family::start_timeout, named::NamedCluster, private_dir::write_private},
     results::record,
-    scenario::component::{APISERVER, Build, CONTROLLER_MANAGER, Component, ControlPlane, DEFAULT_ETCD, ETCD},
+    scenario::component::{APISERVER, Build, CONTROLLER_MANAGER, Component, ControlPlane, ETCD},
 };
 
 /// Beside the kubeconfig.
@@ -83,8 +83,8 @@ pub fn check(plane: &ControlPlane) -> Result<()> {
             (Build::Binary(_) | Build::Folder(_), _) => {
                 bail!("on kind, the {name} runs from an image; give a version or {name}.image, in place of a path")
             }
-            (Build::Release(version), _) if name == ETCD => {
-                ensure!(*version == DEFAULT_ETCD, "on kind, etcd is the node image's unless you give etcd.image");
+            (Build::Release(_), _) if name == ETCD => {
+                bail!("on kind, etcd is the node image's unless you give etcd.image")
             }
             (Build::Release(own), Build::Release(apiserver)) => check_skew(name, own, apiserver)?,
             _ => {}

@@ -21,7 +21,7 @@ use tokio::{
 use crate::{
     api::{
         call::Call,
-        client::Client,
+        client::{Client, Compression},
         failure::Failure,
         object::Status,
         resource::Resource,
@@ -77,7 +77,12 @@ struct Listing {
 }
 
 impl Uptake {
-    pub async fn prepare(site: &Site, tracker: &Rc<Tracker>, first_request: bool) -> Result<Rc<Self>> {
+    pub async fn prepare(
+        site: &Site,
+        tracker: &Rc<Tracker>,
+        first_request: bool,
+        compression: Compression,
+    ) -> Result<Rc<Self>> {
         let channel = |milestone| {
             let (sender, receiver) = mpsc::unbounded_channel();
             (sender, (milestone, receiver))
@@ -85,7 +90,7 @@ impl Uptake {
         let wanted = [Milestone::Discoverable].into_iter().chain(first_request.then_some(Milestone::Served));
         let (senders, milestones): (Vec<_>, Vec<_>) = wanted.map(channel).unzip();
         let uptake = Rc::new(Self {
-            client: site.load.apart().warmed().await?,
+            client: site.client(compression).await?,
             tracker: tracker.clone(),
             awaited: RefCell::default(),
             established: Cell::default(),

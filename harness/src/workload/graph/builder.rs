@@ -88,7 +88,7 @@ async fn maker<'a>(site: &'a Site, graph: &Graph, end: &Side, per_family: u64) -
     let member = Member { resource, readiness: if lasts { usual } else { Readiness::Exists } };
     Ok(Maker {
         tracker: site.track(&end.name, vec![member], simulated).await?,
-        client: site.load.apart().warmed().await?,
+        client: site.client(graph.compression).await?,
         identities: Vec::new(),
         mold: mold.in_groups_of(per_family),
         site,

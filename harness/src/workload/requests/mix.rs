@@ -13,7 +13,12 @@ use tokio::time::Instant;
 
 use super::entry::{Aimed, Encoding, Sender};
 use crate::{
-    api::{call::Identity, client::Client, created::Created, failure::Failure},
+    api::{
+        call::Identity,
+        client::{Client, Compression},
+        created::Created,
+        failure::Failure,
+    },
     load::tally::Tally,
 };
 
@@ -21,6 +26,7 @@ use crate::{
 pub struct Recipe {
     pub entries: Vec<Aimed>,
     pub encoding: Encoding,
+    pub compression: Compression,
     pub seed: u64,
 }
 
@@ -54,7 +60,7 @@ impl Draws {
 }
 
 impl Mix {
-    pub fn new(Recipe { entries, encoding, seed }: Recipe) -> Result<Self> {
+    pub fn new(Recipe { entries, encoding, seed, .. }: Recipe) -> Result<Self> {
         let weights = WeightedIndex::new(entries.iter().map(|aimed| u64::from(aimed.entry.weight)))?;
         let draws =
             Draws { weights, random: ChaCha8Rng::seed_from_u64(!seed), next_turn: 0, counts: vec![0; entries.len()] };

@@ -66,7 +66,7 @@ pub async fn work(config: &kube::Config, namespace: &str, job: &str, index: u32)
     let (seed, (sender, signals)) = (recipe.seed, watch::channel(Signal::Wait));
     let hub = Hub::new(client.apart(), None, namespace);
     hub.watch_alone(&Resource::config_maps(), Some(format!("{SIGNAL_LABEL}={job}")), Rc::new(Listener(sender))).await?;
-    let (load, stop) = (client.apart().warmed().await?, CancellationToken::new());
+    let (load, stop) = (client.apart_with(recipe.compression).warmed().await?, CancellationToken::new());
     let this = Worker {
         client,
         namespace,
