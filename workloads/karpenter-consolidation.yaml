@@ -128,7 +128,7 @@ phases:
 
 # A list of series has a metric's names from the newest Karpenter to the oldest.
 metrics:
-  node_seconds: { title: node-seconds, source: simulator, series: nodes, reduce: integral }
+  node_seconds: { title: node-seconds, source: simulator, series: nodes, reduce: integral, better: lower }
   node_seconds_over_ideal:
     title: node-seconds against four pods on every node from the start
     of: node_seconds
@@ -140,9 +140,10 @@ metrics:
     source: simulator
     series: nodes
     reduce: time-above
+    better: lower
     above: &converged "{{ (nodes + 3) // 4 + 1 + nodes // 50 }}"
   nodes_at_start: { source: simulator, series: nodes, reduce: first }
-  nodes_at_end: { title: nodes at the end, source: simulator, series: nodes, reduce: last }
+  nodes_at_end: { title: nodes at the end, source: simulator, series: nodes, reduce: last, better: lower }
   nodes_removed: { title: nodes removed, of: nodes_at_start, minus: nodes_at_end, better: higher }
   pods_evicted:
     title: pods evicted

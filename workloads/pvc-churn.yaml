@@ -81,7 +81,8 @@ metrics:
     title: pod LISTs per claim
     source: apiserver
     series: apiserver_request_total
-    labels: { verb: LIST, resource: pods }
+    # Controller-manager 1.32 streams its lists, which the apiserver counts as WATCH.
+    labels: { verb: [LIST, WATCH], resource: pods }
     reduce: increase
     per: claim_gone
 

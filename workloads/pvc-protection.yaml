@@ -72,7 +72,8 @@ metrics:
     title: pod LISTs per claim
     source: apiserver
     series: apiserver_request_total
-    labels: { verb: LIST, resource: pods }
+    # Controller-manager 1.32 streams its lists, which the apiserver counts as WATCH.
+    labels: { verb: [LIST, WATCH], resource: pods }
     reduce: increase
     per: claim_gone
   claims_released_per_second: { title: claims released per second, of: claim_gone_rate }
@@ -91,6 +92,7 @@ checks:
     upstream: 1 LIST for each claim
   - metric: pod_lists_per_claim
     variant: after
+    min: "{{ 0.5 / ([claims, 1] | max) }}" # with none at all, they would be going uncounted
     max: 0.1
     says: After the fix, many claims share a LIST.
     upstream: 1 LIST for each batch

@@ -55,13 +55,15 @@ impl<'a> Analysis<'a> {
         let figures = Figures::new(run, summary);
         let compared = figures.compared();
         let checks = checks::evaluate(run, &figures);
-        let comparisons = verdict::compare(&figures, &compared, pairs, design);
+        let gated: Vec<_> = compared.iter().copied().chain(figures.losses(&compared)).collect();
+        let comparisons = verdict::compare(&figures, &gated, pairs, design);
         Self { run, figures, compared, checks, design, comparisons }
     }
 
     /// The compared metrics, then the checked ones.
     pub fn key_metrics(&self) -> Vec<Key<'a>> {
-        let checked = self.checks.iter().map(|checked| Key::of(checked.check));
+        let checked =
+            self.checks.iter().map(|checked| checked.cases.first().map_or(Key::of(checked.check), |case| case.key));
         self.compared.iter().copied().chain(checked).collect::<indexmap::IndexSet<_>>().into_iter().collect()
     }
 
@@ -93,7 +95,13 @@ impl<'a> Analysis<'a> {
     /// Why the exit code cannot be 0, short of a failure.
     pub fn doubt(&self) -> Option<&'static str> {
         let all_skipped = !self.checks.is_empty() && self.checks_with(Outcome::Skipped) == self.checks.len();
+        // Where only some variants lack a series, as an older version does, the others show that its name is right.
+        let is_unmatched = |name| self.run.trials.iter().all(|trial| trial.unmatched.contains(name));
         let doubts = [
+            (
+                self.run.trials.iter().flat_map(|trial| &trial.unmatched).any(is_unmatched),
+                "a metric names a series or a label that does not exist",
+            ),
             (self.checks_with(Outcome::NoAnswer) > 0, "a check has no answer"),
             (all_skipped, "every check was skipped"),
             (self.run.gate.is_some() && self.comparisons.is_empty(), "the gate has nothing to compare"),

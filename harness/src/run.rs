@@ -4,6 +4,7 @@ mod attached;
 mod collectors;
 mod hosting;
 pub mod leftovers;
+mod old_etcd;
 mod phase;
 pub mod preflight;
 mod recorder;

@@ -38,6 +38,7 @@ use crate::{
         tally::Tally,
     },
     measure::{
+        catalogue::Catalogue,
         figures::{Figure, Figures},
         notes::Notes,
         series::Series,
@@ -84,6 +85,7 @@ enum Lane {
     NodeNow,
     Heartbeat,
     PodStart,
+    PodNow,
     PodStop,
     JobRun,
     Volume,
@@ -115,6 +117,14 @@ pub struct Simulator {
 /// The node authorizer learns of a binding a moment after the watch shows it, so a refusal may pass too.
 fn is_worth_retrying(failure: &Failure) -> bool {
     failure.is_passing() || failure.class == "forbidden"
+}
+
+/// The simulator's own metrics and series.
+pub fn declare(catalogue: &mut Catalogue) {
+    catalogue.add_costs(SIMULATOR, "requests");
+    catalogue.add_latencies(SIMULATOR, "lag latency");
+    Tally::declare_failures(SIMULATOR, catalogue);
+    catalogue.add_series(SIMULATOR, &["nodes", "lag_seconds"]);
 }
 
 pub fn storage_classes() -> Resource {
@@ -150,6 +160,7 @@ impl Simulator {
             Duration::ZERO,
             node::HEARTBEAT,
             settings.pod_start.0,
+            Duration::ZERO,
             settings.pod_stop.0,
             settings.job_run.0,
             settings.volume.0,
@@ -187,24 +198,32 @@ impl Simulator {
 
     pub async fn run_nodes(self: &Rc<Self>, hub: &Hub) -> Result<()> {
         self.created.announce(&Resource::leases(), node::LEASE_NAMESPACE).await?;
-        hub.join(&Resource::nodes(), self.observer(Self::observe_node)).await?;
-        hub.join(&Resource::pods(), self.observer(Self::observe_pod)).await
+        hub.join(&Resource::nodes(), self.observer(Self::observe_node, Self::nodes_relisted)).await?;
+        hub.join(&Resource::pods(), self.observer(Self::observe_pod, Self::pods_relisted)).await
     }
 
-    pub async fn run_provisioner(self: &Rc<Self>, hub: &Hub) -> Result<()> {
+    /// It serves the trial's class, and these besides.
+    pub async fn run_provisioner(self: &Rc<Self>, hub: &Hub, classes: impl Iterator<Item = &String>) -> Result<()> {
+        self.volumes.borrow_mut().classes = classes.cloned().chain([storage_class(&self.created.owner)]).collect();
         self.created.announce(&volumes(), "").await?;
-        hub.join(&Resource::claims(), self.observer(Self::observe_claim)).await?;
-        hub.join(&volumes(), self.observer(Self::observe_volume)).await
+        hub.join(&Resource::claims(), self.observer(Self::observe_claim, Self::claims_relisted)).await?;
+        hub.join(&volumes(), self.observer(Self::observe_volume, Self::volumes_relisted)).await?;
+        hub.join(&volumes(), self.created.forgetting(&volumes())).await
     }
 
-    fn observer(self: &Rc<Self>, observe: fn(&Self, &Event<'_>)) -> Rc<dyn Observer> {
-        struct Forward(Rc<Simulator>, fn(&Simulator, &Event<'_>));
+    /// `relisted` drops what has not been seen since a new list began, as its deletion was missed.
+    fn observer(self: &Rc<Self>, observe: fn(&Self, &Event<'_>), relisted: fn(&Self, Instant)) -> Rc<dyn Observer> {
+        struct Forward(Rc<Simulator>, fn(&Simulator, &Event<'_>), fn(&Simulator, Instant));
         impl Observer for Forward {
             fn observe(&self, event: &Event<'_>) {
                 (self.1)(&self.0, event);
             }
+
+            fn relisted(&self, _: &Resource, began: Instant) {
+                (self.2)(&self.0, began);
+            }
         }
-        Rc::new(Forward(self.clone(), observe))
+        Rc::new(Forward(self.clone(), observe, relisted))
     }
 
     pub fn provisions(&self) -> bool {
@@ -245,7 +264,7 @@ impl Simulator {
     pub fn sample(&self, series: &mut Series, now: Instant) {
         let tally = &mut *self.tally.borrow_mut();
         if let Some(lag) = tally.recent.quantile(0.99) {
-            series.record(SIMULATOR, "lag_seconds", lag.as_secs_f64(), now);
+            series.record_in_phase(SIMULATOR, "lag_seconds", lag.as_secs_f64(), now);
         }
         tally.recent.clear();
         series.record(SIMULATOR, "nodes", self.nodes.borrow().count() as f64, now);
@@ -257,7 +276,9 @@ impl Simulator {
         figures.add("simulator_requests", Figure::count(self.requests.take()));
         figures.add_latencies("simulator_lag", &tally.lag, false);
         figures.add_latencies("simulator_latency", &tally.latency, false);
-        notes.warnings.extend(tally.report_failures(SIMULATOR, figures));
+        // It tries again, so its failures are no share of any work lost.
+        figures.add("simulator_failed", Figure::count(tally.failed()));
+        notes.warnings.extend(tally.report_classes(SIMULATOR, figures).into_iter().map(|(_, sentence)| sentence));
         tally.judge_lag("the simulator's work", notes);
         if let Some(waited) = tally.slot_wait.quantile(0.99).filter(|waited| *waited > Duration::from_millis(100)) {
             let waited = Span(waited);

@@ -17,6 +17,17 @@ pub enum Unit {
 }
 
 impl Unit {
+    /// What a metric in this unit is, with an example of a bound on it.
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::Count => "a count, such as 200",
+            Self::Seconds => "a time, such as 500ms",
+            Self::Bytes => "a size, such as 512MiB",
+            Self::PerSecond => "a rate, such as 40/s",
+            Self::Ratio => "a ratio, such as 0.1 or 10%",
+        }
+    }
+
     /// A value in this unit, to three or four digits, for people to read.
     pub fn show(self, value: f64) -> String {
         let (scales, space): (&[(f64, &str)], _) = match self {

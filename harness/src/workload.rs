@@ -1,10 +1,13 @@
 //! Generators of load. Each has a file with its keys, its part of the plan, and its run.
 
+pub mod causes;
+pub mod classes;
 pub mod confine;
 pub mod fleet;
 pub mod mold;
 pub mod needs;
 pub mod outline;
+pub mod rewrites;
 pub mod site;
 pub mod stage;
 
@@ -14,10 +17,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use self::{outline::Outline, stage::Stage};
+use crate::measure::catalogue::Catalogue;
 
 pub trait Generator {
     /// Checks its keys, reads its files and says what it needs, with no cluster at hand. Returns its line of the plan.
     fn plan(&mut self, outline: &mut Outline) -> Result<String>;
+
+    /// Names the metrics that it can have. It is called for a phase that is switched off too, and so is never planned.
+    fn declare(&self, catalogue: &mut Catalogue);
 
     /// Does all that should not be measured, before the phase's clock starts.
     fn prepare<'a>(&'a self, stage: &'a Stage) -> impl Future<Output = Result<Job<'a>>>;
@@ -88,6 +95,12 @@ macro_rules! workloads {
             fn plan(&mut self, outline: &mut Outline) -> Result<String> {
                 match self {
                     $(Self::$name(workload) => workload.plan(outline),)*
+                }
+            }
+
+            fn declare(&self, catalogue: &mut Catalogue) {
+                match self {
+                    $(Self::$name(workload) => workload.declare(catalogue),)*
                 }
             }
 

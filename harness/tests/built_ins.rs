@@ -20,7 +20,7 @@ fn pvc_protection_reproduces_from_a_copy_and_leaves_every_report() {
     let run = bench.results().run;
     let before = run.trials.iter().find(|trial| trial.variant == "before").unwrap();
     let versions: Vec<_> = before.components.iter().filter_map(|component| component.version.as_deref()).collect();
-    assert_eq!(versions, ["3.4.16", "1.32.3", "1.31.4"]);
+    assert_eq!(versions, ["3.5.16", "1.32.3", "1.31.4"]);
     for file in ["apiserver.log", "03-release.hlog"] {
         assert!(bench.path("out").join(&before.folder).join(file).exists(), "{file}");
     }

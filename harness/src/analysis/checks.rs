@@ -1,10 +1,19 @@
 //! Whether a scenario's checks hold. An `at-least` value is a range with no top, and is judged as one.
 
+use std::collections::HashMap;
+
 use super::figures::{Figure, Figures, Key};
 use crate::{
-    results::record::{LOCAL, Run, Variant},
-    scenario::claims::Check,
+    results::{
+        record::{LOCAL, Phase, Run, Variant},
+        rows::SummaryRow,
+    },
+    scenario::claims::{ALL_PHASES, Check},
+    units::Unit,
 };
+
+/// The share of a workload's requests that may fail, unexpected, before its latency says nothing.
+const MOST_FAILED: f64 = 0.01;
 
 /// Ordered so that a check's outcome is the greatest among its variants'.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,6 +34,8 @@ pub struct Checked<'a> {
 /// A check as it applies to one variant.
 pub struct Case<'a> {
     pub variant: &'a str,
+    /// For a check on every step, its phase is the first step that has this outcome, or the last if all hold.
+    pub key: Key<'a>,
     pub outcome: Outcome,
     pub evidence: Evidence,
 }
@@ -35,48 +46,133 @@ pub enum Evidence {
     Value(Figure),
     /// The variant's median, and that of the variant which it is relative to.
     Ratio(Figure, Figure),
+    /// This share of the requests failed, and the latency is only that of the rest.
+    Failures(f64),
 }
 
 pub(super) fn evaluate<'a>(run: &'a Run, figures: &Figures<'a>) -> Vec<Checked<'a>> {
+    let phases = run.phases();
     let checked = |check: &'a Check| {
-        let cases: Vec<_> = run.variants.iter().filter_map(|variant| case(check, variant, figures)).collect();
+        let cases: Vec<_> =
+            run.variants.iter().filter_map(|variant| worst_case(check, variant, &phases, figures)).collect();
         Checked { check, outcome: cases.iter().map(|case| case.outcome).max().unwrap_or(Outcome::Skipped), cases }
     };
     run.scenario.checks.iter().map(checked).collect()
 }
 
-fn case<'a>(check: &'a Check, variant: &'a Variant, figures: &Figures<'a>) -> Option<Case<'a>> {
-    let is_elsewhere = check.local_only && figures.run.cluster != LOCAL;
+/// The checks whose outcome depends on this variant's figures. Only those can expect a failure of it.
+pub fn deciding<'a>(run: &'a Run, variant: &'a Variant) -> impl Iterator<Item = &'a Check> {
+    let runs = |name: &String| run.variants.iter().any(|other| other.family() == name);
+    run.scenario.checks.iter().filter(move |check| {
+        let is_about = check.variant.as_ref().is_none_or(|name| name == variant.family())
+            || check.relative_to.as_deref() == Some(variant.family());
+        is_about
+            && (!check.local_only || run.cluster == LOCAL)
+            && check.variant.iter().chain(&check.relative_to).all(runs)
+    })
+}
+
+/// The size of the latest trial's first step at which a check did not hold. `summary` ends with that trial's rows.
+///
+/// A check on phase `all` counts at each step that has its metric, except for a `min` that steps add up to.
+pub fn first_unhealthy_step(run: &Run, summary: &[SummaryRow]) -> Option<u64> {
+    let trial = run.trials.last()?;
+    let variant = run.variants.iter().find(|variant| variant.name == trial.variant)?;
+    let rows = summary.iter().rev().take_while(|row| row.variant == trial.variant && row.repeat == trial.repeat);
+    let rows: HashMap<_, _> = rows.map(|row| (Key { phase: &row.phase, metric: &row.metric }, row)).collect();
+    let holds = |check: &Check, phase: &Phase| {
+        let is_named = check.phase == phase.name || check.phase == phase.written_name();
+        let key = Key { phase: &phase.name, metric: &check.metric };
+        let Some(figure) = rows.get(&key).and_then(|row| Figure::of(&[row])) else { return !is_named };
+        let min = check.min.filter(|_| is_named || matches!(figure.unit, Unit::Ratio | Unit::PerSecond));
+        let share = failed_share(run, variant, key).and_then(|metric| rows.get(&Key { metric, ..key }));
+        let counts = is_named || (check.phase == ALL_PHASES && phase.measured);
+        let outcome = judge(&Check { min, ..check.clone() }, figure.value, figure.ceiling());
+        !counts || (outcome == Outcome::Holds && share.is_none_or(|row| row.value <= MOST_FAILED))
+    };
+    let checks = || deciding(run, variant).filter(|check| check.relative_to.is_none());
+    trial.phases.iter().find_map(|phase| phase.step.filter(|_| !checks().all(|check| holds(check, phase))))
+}
+
+/// For a latency whose failures no check expects: the metric that has their share.
+fn failed_share<'a>(run: &'a Run, variant: &Variant, key: Key) -> Option<&'a str> {
+    let workload = run.metrics.get(key.metric)?.workload.as_ref()?;
+    // A check on a mix's failures covers its entries' too.
+    let expects = |check: &Check| {
+        check
+            .metric
+            .split_once("_failed")
+            .is_some_and(|(owner, _)| format!("{workload}_").starts_with(&format!("{owner}_")))
+    };
+    let (share, _) = run.metrics.get_key_value(&format!("{workload}_failed_share"))?;
+    (!deciding(run, variant).any(expects)).then_some(share)
+}
+
+fn worst_case<'a>(
+    check: &'a Check,
+    variant: &'a Variant,
+    phases: &[&'a Phase],
+    figures: &Figures<'a>,
+) -> Option<Case<'a>> {
+    let is_step = |phase: &&&Phase| phase.name != check.phase && phase.written_name() == check.phase;
+    let steps = phases.iter().filter(is_step).filter(|phase| figures.trials_in(&variant.name, &phase.name) > 0);
+    let cases =
+        steps.filter_map(|phase| case(check, variant, Key { phase: &phase.name, metric: &check.metric }, figures));
+    let worst =
+        cases.reduce(
+            |worst, next| if next.outcome > worst.outcome || worst.outcome == Outcome::Holds { next } else { worst },
+        );
+    worst.or_else(|| case(check, variant, Key::of(check), figures))
+}
+
+fn case<'a>(check: &'a Check, variant: &'a Variant, key: Key<'a>, figures: &Figures<'a>) -> Option<Case<'a>> {
+    let run = figures.run;
+    let is_elsewhere = check.local_only && run.cluster != LOCAL;
     if is_elsewhere || check.variant.as_ref().is_some_and(|name| name != variant.family()) {
         return None;
     }
-    let (outcome, evidence) = match &check.relative_to {
-        None => in_every_trial(check, &variant.name, figures),
+    let other = match &check.relative_to {
+        None => None,
         Some(name) if name == variant.family() => return None,
         Some(name) => {
-            let mut variants = figures.run.variants.iter();
-            let other = variants.find(|it| it.family() == name && it.swept_value() == variant.swept_value())?;
-            between(check, [&variant.name, &other.name], figures)
+            Some(run.variants.iter().find(|it| it.family() == name && it.swept_value() == variant.swept_value())?)
         }
     };
-    Some(Case { variant: &variant.name, outcome, evidence })
+    let (outcome, evidence) = match other {
+        None => in_every_trial(check, &variant.name, key, figures),
+        Some(other) => between(check, [&variant.name, &other.name], key, figures),
+    };
+    let shares = [variant]
+        .into_iter()
+        .chain(other)
+        .filter_map(|it| Some(figures.counted(&it.name, Key { metric: failed_share(run, it, key)?, ..key })));
+    let failed = shares.flatten().map(|row| row.value).fold(0.0, f64::max);
+    let (outcome, evidence) = if outcome == Outcome::Holds && failed > MOST_FAILED {
+        (Outcome::NoAnswer, Evidence::Failures(failed))
+    } else {
+        (outcome, evidence)
+    };
+    Some(Case { variant: &variant.name, key, outcome, evidence })
 }
 
-fn in_every_trial<'a>(check: &'a Check, variant: &'a str, figures: &Figures<'a>) -> (Outcome, Evidence) {
-    let rows = figures.counted(variant, Key::of(check));
+fn in_every_trial<'a>(check: &Check, variant: &'a str, key: Key<'a>, figures: &Figures<'a>) -> (Outcome, Evidence) {
+    let rows = figures.counted(variant, key);
     let trials = rows.iter().filter_map(|row| Figure::of(&[row]));
     let outcome = trials.map(|trial| judge(check, trial.value, trial.ceiling())).max();
+    // A check on every step is about those that each trial reached.
+    let expected =
+        if key.phase == check.phase { figures.trials(variant) } else { figures.trials_in(variant, key.phase) };
     match outcome.zip(Figure::of(rows)) {
         _ if figures.trials(variant) == 0 => (Outcome::NoAnswer, Evidence::NoValidTrial),
-        Some((outcome, figure)) if outcome == Outcome::Failed || rows.len() >= figures.trials(variant) => {
+        Some((outcome, figure)) if outcome == Outcome::Failed || rows.len() >= expected => {
             (outcome, Evidence::Value(figure))
         }
         _ => (Outcome::NoAnswer, Evidence::Absent),
     }
 }
 
-fn between<'a>(check: &'a Check, variants: [&'a str; 2], figures: &Figures<'a>) -> (Outcome, Evidence) {
-    let [Some(ours), Some(theirs)] = variants.map(|variant| figures.median(variant, Key::of(check))) else {
+fn between<'a>(check: &Check, variants: [&'a str; 2], key: Key<'a>, figures: &Figures<'a>) -> (Outcome, Evidence) {
+    let [Some(ours), Some(theirs)] = variants.map(|variant| figures.median(variant, key)) else {
         let ran = variants.iter().all(|variant| figures.trials(variant) > 0);
         return (Outcome::NoAnswer, if ran { Evidence::Absent } else { Evidence::NoValidTrial });
     };

@@ -20,6 +20,8 @@ use crate::{
 /// What is compared when a scenario names nothing, after its own derived metrics: name endings, in order of interest.
 const DEFAULT_METRICS: [&str; 6] = ["_ready_p99", "_gone_p99", "_latency_p99", "_rate", "_cpu", "apiserver_rss_peak"];
 const MOST_DEFAULT_METRICS: usize = 8;
+/// By how much a share of failed or unfinished work may change: one percentage point.
+pub const LOSS_TOLERANCE: f64 = 0.01;
 
 /// A metric in a phase.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -107,6 +109,31 @@ impl<'a> Figures<'a> {
     /// How many of a variant's trials count.
     pub fn trials(&self, variant: &str) -> usize {
         self.run.trials.iter().filter(|trial| trial.variant == variant && trial.counts()).count()
+    }
+
+    /// How many of those came to this phase.
+    pub fn trials_in(&self, variant: &str, phase: &str) -> usize {
+        let trials = self.run.trials.iter().filter(|trial| trial.variant == variant && trial.counts());
+        trials.filter(|trial| trial.phases.iter().any(|other| other.name == phase)).count()
+    }
+
+    /// How many of planebench's own requests a figure leaves out, if it leaves out any.
+    pub fn left_out(&self, variant: &'a str, key: Key<'a>) -> Option<f64> {
+        let key = Key { metric: self.run.metrics.get(key.metric)?.left_out.as_ref()?, ..key };
+        self.median(variant, key)
+            .or_else(|| self.untrusted(variant, key))
+            .map(|it| it.value)
+            .filter(|count| *count > 0.0)
+    }
+
+    /// The shares of lost work that a gate compares besides `compared`. One that never passed the tolerance is the same.
+    pub(super) fn losses(&self, compared: &[Key<'a>]) -> impl Iterator<Item = Key<'a>> {
+        self.keys.iter().copied().filter(|key| {
+            let is_share = self.run.metrics.get(key.metric).is_some_and(|metric| metric.loss_share);
+            let is_covered = key.phase == ALL_PHASES || compared.iter().any(|other| other.phase == key.phase);
+            let mut rows = self.run.variants.iter().flat_map(|variant| self.counted(&variant.name, *key));
+            is_share && is_covered && !compared.contains(key) && rows.any(|row| row.value > LOSS_TOLERANCE)
+        })
     }
 
     /// One row for each trial that counts and has the metric.

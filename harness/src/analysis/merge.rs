@@ -1,26 +1,34 @@
 //! Two stored runs as one, so that `compare` judges and reports them as any run's variants.
 
+use std::collections::HashMap;
+
 use anyhow::{Result, anyhow, bail, ensure};
 
 use super::{Analysis, setup, verdict::Design};
 use crate::{
     exit::bad_input,
+    input::suggest_nearest,
     results::{
-        record::{Gate, Run, Status, Trial, Variant},
+        record::{Gate, Metric, Run, Status, Trial, Variant},
         rows::SummaryRow,
         store::Results,
     },
+    scenario::claims::{Better, split_phase},
+    units::Unit,
 };
 
-pub struct Merged {
+pub struct Merged<'a> {
     /// Its variants come in pairs: one of the base run, then its match in the new run.
     run: Run,
     summary: Vec<SummaryRow>,
     design: Design,
+    /// Its checks count, as they would in a gate.
+    new: &'a Results,
 }
 
-impl Merged {
-    pub fn new(base: &Results, new: &Results) -> Result<Self> {
+impl<'a> Merged<'a> {
+    /// `metrics`, if there are any, take the place of the new run's `compare` list.
+    pub fn new(base: &Results, new: &'a Results, metrics: &[String]) -> Result<Self> {
         let pairs = same_work(&base.run, &new.run).and_then(|()| matches(&base.run, &new.run)).map_err(|why| {
             bad_input(anyhow!("cannot compare {} with {}: {why}", base.dir.display(), new.dir.display()))
         })?;
@@ -35,6 +43,10 @@ impl Merged {
             ..new.run.clone()
         };
         run.scenario.checks.clear();
+        if !metrics.is_empty() {
+            run.scenario.compare.metrics = metrics.to_vec();
+        }
+        can_be_gated(&run, metrics).map_err(bad_input)?;
         run.scenario.plots.clear();
         run.scenario.upstream = None;
         if !same_host {
@@ -42,7 +54,7 @@ impl Merged {
             run.warnings.push(format!("Different hosts, so times, rates and memory get no verdict: {from}, then {to}"));
         }
         let design = if same_host { Design::SeparateRuns } else { Design::SeparateHosts };
-        let mut merged = Self { run, summary: Vec::new(), design };
+        let mut merged = Self { run, summary: Vec::new(), design, new };
         for pair in &pairs {
             for (side, results, variant) in [("base", base, pair[0]), ("new", new, pair[1])] {
                 let name = if pairs.len() == 1 { side.to_owned() } else { format!("{side}: {}", variant.name) };
@@ -61,6 +73,31 @@ impl Merged {
         self.run.trials.extend(trials.map(|trial| Trial { variant: name.to_owned(), ..trial.clone() }));
         let rows = results.summary.iter().filter(|row| row.variant == variant.name);
         self.summary.extend(rows.map(|row| SummaryRow { variant: name.to_owned(), ..row.clone() }));
+        if variant.setup.is_empty() {
+            self.add_loss_shares(name);
+        }
+    }
+
+    /// Runs from before set-ups were recorded have the counts of their requests, and not the shares.
+    fn add_loss_shares(&mut self, variant: &str) {
+        let rows = || self.summary.iter().filter(|row| row.variant == variant);
+        let counts: HashMap<_, _> =
+            rows().map(|row| ((row.repeat, &row.phase, row.metric.clone()), row.value)).collect();
+        let mut shares = Vec::new();
+        for (row, workload) in rows().filter_map(|row| Some((row, row.metric.strip_suffix("_ok")?))) {
+            let count = |end| counts.get(&(row.repeat, &row.phase, format!("{workload}_{end}"))).copied();
+            let (Some(failed), Some(unfinished)) = (count("failed"), count("unfinished")) else { continue };
+            for (end, lost) in [("failed", failed), ("unfinished", unfinished)] {
+                let (metric, value) =
+                    (format!("{workload}_{end}_share"), lost / (row.value + failed + unfinished).max(1.0));
+                self.run.metrics.insert(
+                    metric.clone(),
+                    Metric { loss_share: true, ..Metric::new(Unit::Ratio, Some(Better::Lower)) },
+                );
+                shares.push(SummaryRow { metric, value, unit: Unit::Ratio, ..row.clone() });
+            }
+        }
+        self.summary.extend(shares);
     }
 
     /// Carries over what concerns a whole run.
@@ -77,8 +114,30 @@ impl Merged {
 
     pub fn analysis(&self) -> Analysis<'_> {
         let pairs: Vec<_> = self.run.variants.chunks(2).map(|pair| (&pair[0], &pair[1])).collect();
-        Analysis::of_pairs(&self.run, &self.summary, &pairs, self.design)
+        let checks = Analysis::of(&self.new.run, &self.new.summary).checks;
+        Analysis { checks, ..Analysis::of_pairs(&self.run, &self.summary, &pairs, self.design) }
     }
+}
+
+/// What `--gate` asks of a scenario. `named` are the metrics from the command line.
+fn can_be_gated(run: &Run, named: &[String]) -> Result<()> {
+    let compared = &run.scenario.compare.metrics;
+    ensure!(!compared.is_empty(), "the scenario has no `compare.metrics`; name each metric to compare with --metric");
+    for reference in compared {
+        let name = split_phase(reference).1;
+        match run.metrics.get(name) {
+            Some(metric) => ensure!(
+                metric.better.is_some(),
+                "nothing says which way `{name}` improves; give that metric `better`, or choose others with --metric"
+            ),
+            None => ensure!(
+                named.is_empty(),
+                "--metric {reference}: the new run has none; {}",
+                suggest_nearest(name, run.metrics.keys())
+            ),
+        }
+    }
+    Ok(())
 }
 
 fn same_work(base: &Run, new: &Run) -> Result<()> {

@@ -1,7 +1,7 @@
 //! Whether a variant is better, worse or the same as its baseline. docs/gating.md explains the rules.
 
 use super::{
-    figures::{Figures, Key},
+    figures::{Figures, Key, LOSS_TOLERANCE},
     statistics::{Estimate, mean},
 };
 use crate::{
@@ -52,6 +52,8 @@ pub enum Obstacle {
     Absent,
     TooFewTrials,
     OtherHost,
+    /// Nothing says whether lower or higher is better.
+    NoDirection,
 }
 
 pub struct Comparison<'a> {
@@ -137,9 +139,12 @@ pub(super) fn compare<'a>(
     let risk = RISK / (keys.len() * pairs.len()) as f64 / looks;
     let tolerance = figures.run.scenario.compare.tolerance.value;
     let comparison = |&(baseline, variant): &(&'a Variant, &'a Variant), key: Key<'a>| {
-        let better = figures.run.metrics.get(key.metric).map_or(Better::Lower, |metric| metric.better);
-        let change = sides(figures, key, [&baseline.name, &variant.name], design)
-            .map(|sides| Rules { design, better, tolerance, risk }.change(&sides));
+        let metric = figures.run.metrics.get(key.metric);
+        let is_loss = metric.is_some_and(|metric| metric.loss_share);
+        let change = sides(figures, key, [&baseline.name, &variant.name], design).and_then(|sides| {
+            let better = metric.and_then(|metric| metric.better).ok_or(Obstacle::NoDirection)?;
+            Ok(Rules { design, better, tolerance, risk, is_loss }.change(&sides))
+        });
         Comparison { key, baseline, variant, change }
     };
     pairs.iter().flat_map(|pair| keys.iter().map(move |key| comparison(pair, *key))).collect()
@@ -158,7 +163,7 @@ fn sides<'a>(
     variants: [&'a str; 2],
     design: Design,
 ) -> Result<[Vec<&'a SummaryRow>; 2], Obstacle> {
-    if variants.iter().any(|variant| figures.trials(variant) > 0 && figures.counted(variant, key).is_empty()) {
+    if variants.iter().any(|variant| figures.counted(variant, key).len() < figures.trials(variant)) {
         return Err(Obstacle::Absent);
     }
     let [base, new] = variants.map(|variant| figures.counted(variant, key));
@@ -180,6 +185,8 @@ struct Rules {
     better: Better,
     tolerance: f64,
     risk: f64,
+    /// It is a share of lost work, whose tolerance is in percentage points.
+    is_loss: bool,
 }
 
 impl Rules {
@@ -195,16 +202,17 @@ impl Rules {
         // Figures that move in steps can repeat exactly by luck. Each has two roundings, of variance step²/12 each.
         let least_error = step / (3.0 * repeats as f64).sqrt();
 
-        let (scale, mut estimate, tolerated, least_error) = if base.iter().chain(&new).all(|value| *value > 0.0) {
-            let [base, new] = [base, new].map(|side| side.into_iter().map(f64::ln).collect::<Vec<_>>());
-            let share = self.tolerance.max(tick / level);
-            let tolerated = ((1.0 - share).max(0.0).ln(), share.ln_1p());
-            (Scale::LogRatio, self.shift(&base, &new, Estimate::trimmed_mean), tolerated, least_error / level)
-        } else {
-            // Not trimmed: among zeros, the rare trial that lost something is the finding.
-            let amount = (self.tolerance * level).max(tick);
-            (Scale::Difference, self.shift(&base, &new, Estimate::mean), (-amount, amount), least_error)
-        };
+        let (scale, mut estimate, tolerated, least_error) =
+            if !self.is_loss && base.iter().chain(&new).all(|value| *value > 0.0) {
+                let [base, new] = [base, new].map(|side| side.into_iter().map(f64::ln).collect::<Vec<_>>());
+                let share = self.tolerance.max(tick / level);
+                let tolerated = ((1.0 - share).max(0.0).ln(), share.ln_1p());
+                (Scale::LogRatio, self.shift(&base, &new, Estimate::trimmed_mean), tolerated, least_error / level)
+            } else {
+                // Not trimmed: among zeros, the rare trial that lost something is the finding.
+                let amount = if self.is_loss { LOSS_TOLERANCE } else { (self.tolerance * level).max(tick) };
+                (Scale::Difference, self.shift(&base, &new, Estimate::mean), (-amount, amount), least_error)
+            };
         estimate.error = estimate.error.max(least_error);
         // Keeps rounding from pushing a change of exactly the tolerance over it.
         let tolerated = (tolerated.0 * (1.0 + 1e-9), tolerated.1 * (1.0 + 1e-9));

@@ -17,6 +17,7 @@ use super::{
     lease::{Lease, Spot},
     object::{Object, RUN_LABEL, TRIAL_LABEL},
     resource::Resource,
+    watch::{Event, Observer},
 };
 
 /// The ids that mark a trial's objects as its own.
@@ -92,6 +93,20 @@ impl Created {
         if let Some(names) = self.cluster_scoped.borrow_mut().get_mut(resource) {
             names.insert(object.metadata.name.to_string(), Some(object.metadata.uid.to_owned()));
         }
+    }
+
+    /// An observer that drops each object from the record once it is seen gone, so that churn does not make it grow.
+    pub fn forgetting(self: &Rc<Self>, resource: &Resource) -> Rc<dyn Observer> {
+        struct Forgetting(Rc<Created>, Resource);
+        impl Observer for Forgetting {
+            fn observe(&self, event: &Event<'_>) {
+                let (Self(created, resource), metadata) = (self, &event.object.metadata);
+                if event.deleted && created.entry(resource, &metadata.name, metadata.uid) == Entry::Confirmed {
+                    created.cluster_scoped.borrow_mut()[resource].swap_remove(&*metadata.name);
+                }
+            }
+        }
+        Rc::new(Forgetting(self.clone(), resource.clone()))
     }
 
     pub(super) fn entry(&self, resource: &Resource, name: &str, uid: &str) -> Entry {

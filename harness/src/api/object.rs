@@ -35,6 +35,8 @@ pub struct Metadata<'a> {
 #[derive(Debug, Deserialize)]
 pub struct Owner<'a> {
     pub kind: &'a str,
+    #[serde(borrow)]
+    pub name: Cow<'a, str>,
     pub uid: &'a str,
 }
 
@@ -91,6 +93,29 @@ pub struct Status<'a> {
     pub observed_generation: Option<i64>,
     /// A CRD's are `null` until its controllers have seen it.
     conditions: Option<Vec<Condition<'a>>>,
+    pub init_container_statuses: Vec<ContainerStatus>,
+    pub container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ContainerStatus {
+    pub name: String,
+    pub state: ContainerState,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ContainerState {
+    pub waiting: Option<Waiting>,
+}
+
+/// Why a container has not started.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Waiting {
+    pub reason: String,
+    pub message: String,
 }
 
 #[derive(Debug, Default, Deserialize)]

@@ -74,7 +74,7 @@ struct Envelope<'a> {
 pub struct Page<'a> {
     pub metadata: PageMetadata,
     #[serde(borrow)]
-    items: Option<Vec<&'a RawValue>>,
+    pub items: Option<Vec<&'a RawValue>>,
 }
 
 #[derive(Deserialize)]

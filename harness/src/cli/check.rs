@@ -28,11 +28,11 @@ pub struct Args {
 
 pub async fn run(Args { rbac, what }: Args) -> Result<Exit> {
     let Some(user) = rbac else {
-        let Planned { text, order, .. } = what.plan(what.place.venue())?;
+        let Planned { text, order, .. } = what.plan(what.place.venue(), false)?;
         let cluster = order.map(|order| format!("{}\n{}\n", order.describe(), blind_spots(order.provider)));
         return print(&(text + &cluster.unwrap_or_default()));
     };
-    let (plan, namespace) = (what.plan(Venue::Named)?.plan, what.place.namespace.as_deref());
+    let (plan, namespace) = (what.plan(Venue::Named, false)?.plan, what.place.namespace.as_deref());
     let mut needed = preflight::needed(&plan, namespace, None).await?;
     // A run works without these, and then lacks those components' metrics.
     needed.extend(Right::each("get", "", METRICS_PATH, "").filter(|_| namespace.is_none()));

@@ -17,6 +17,9 @@ pub struct Args {
     base: PathBuf,
     /// The folder of the run to judge
     new: PathBuf,
+    /// Compare this, as METRIC or PHASE.METRIC, in place of the scenario's `compare` list; repeatable
+    #[arg(long = "metric", value_name = "METRIC")]
+    metrics: Vec<String>,
     /// A new folder for report.html, summary.md and junit.xml
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -26,7 +29,8 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
     if let Some(out) = args.out.as_ref().filter(|out| out.exists()) {
         return Err(bad_input(anyhow!("{} already exists; choose another folder with --out", out.display())));
     }
-    let merged = Merged::new(&Results::open(&args.base)?, &Results::open(&args.new)?)?;
+    let (base, new) = (Results::open(&args.base)?, Results::open(&args.new)?);
+    let merged = Merged::new(&base, &new, &args.metrics)?;
     let report = report::compare(&merged, args.out.as_deref())?;
     print!("{}", report.terminal());
     Ok(report.exit())

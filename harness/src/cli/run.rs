@@ -82,7 +82,7 @@ pub async fn run(args: Args) -> Result<Exit> {
 }
 
 async fn execute(args: Args, display: &Display) -> Result<Exit> {
-    let planned = args.what.plan(args.what.place.venue())?;
+    let planned = args.what.plan(args.what.place.venue(), args.gate)?;
     args.refuse_misuse(&planned.plan).map_err(bad_input)?;
     let prometheus = Prometheus::new(&args.prometheus).map_err(bad_input)?;
     let ground = args.get_ground(&planned, prometheus.as_ref(), display).await?;

@@ -62,10 +62,11 @@ impl Args {
         self.workers.zip(self.worker_image.clone())
     }
 
-    pub fn plan(&self, venue: Venue) -> Result<Planned> {
+    pub fn plan(&self, venue: Venue, gate: bool) -> Result<Planned> {
         self.place.check(venue)?;
         let (params, variants, sweep) = (self.params.clone(), self.variants.clone(), self.sweep.clone());
-        let choices = Choices { params, variants, sweep, venue, workers: self.workers, audit: self.audit };
+        let (workers, audit, borrows_namespace) = (self.workers, self.audit, self.place.namespace.is_some());
+        let choices = Choices { params, variants, sweep, venue, workers, audit, gate, borrows_namespace };
         let mut plan = Plan::new(&self.scenario, &choices).map_err(bad_input)?;
         if venue == Venue::LOCAL {
             binaries::pair_etcd(&mut plan.variants.iter_mut().filter_map(|it| it.plane.as_mut()).collect::<Vec<_>>())?;

@@ -10,6 +10,9 @@ use crate::measure::series::Reading;
 /// The metrics to keep, each with the labels that tell its series apart. `None` keeps every label.
 pub type Wanted = HashMap<String, Option<BTreeSet<String>>>;
 
+/// As a key of [`Wanted`], it asks for the name of every metric that is not wanted too.
+pub const NAMES: &str = "*";
+
 pub struct Parser<'a> {
     wanted: &'a Wanted,
     /// The start of the last unwanted line, up to and including the end of its name. Lines come in families.
@@ -23,6 +26,8 @@ pub struct Scrape {
     pub readings: BTreeMap<String, Reading>,
     /// Of the whole answer.
     pub bytes: usize,
+    /// Empty, unless [`NAMES`] asks for them.
+    pub names: BTreeSet<String>,
 }
 
 impl Scrape {
@@ -57,6 +62,7 @@ impl<'a> Parser<'a> {
         let name = str::from_utf8(&line[..end]).unwrap_or_default();
         let Some((name, kept)) = self.wanted.get_key_value(name) else {
             line[..=end].clone_into(&mut self.skipping);
+            self.scrape.names.extend((self.wanted.contains_key(NAMES) && name != "#").then(|| name.to_owned()));
             return Ok(());
         };
         let sample = str::from_utf8(&line[end..]).ok().and_then(|rest| sample(rest, kept.as_ref()));

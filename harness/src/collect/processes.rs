@@ -1,5 +1,7 @@
 //! CPU and memory of local processes and of the host, read from the OS, which costs them nothing.
 
+mod tree;
+
 use std::time::Duration;
 
 use anyhow::Result;
@@ -7,6 +9,7 @@ use rustix::time::{ClockId, clock_gettime};
 use sysinfo::{CGroupLimits, CpuRefreshKind, MemoryRefreshKind, Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 use tokio::time::Instant;
 
+use self::tree::{Trees, Usage};
 use crate::{measure::series::Series, results::record::Host, scenario::component::HARNESS};
 
 pub const CPU: &str = "cpu_seconds_total";
@@ -18,18 +21,18 @@ pub const HOST_AVAILABLE: &str = "memory_available_bytes";
 pub struct Processes {
     system: System,
     names: Vec<String>,
-    pids: Vec<Pid>,
+    trees: Trees,
     host_read: Instant,
 }
 
 impl Processes {
     /// Follows the harness, besides these components.
     pub fn new<'a>(components: impl Iterator<Item = (&'a str, u32)>) -> Result<Self> {
-        let all = components.chain([(HARNESS, std::process::id())]);
-        let (names, pids) = all.map(|(name, pid)| (name.to_owned(), Pid::from_u32(pid))).unzip();
+        let (mut names, roots): (Vec<_>, Vec<_>) = components.map(|(name, pid)| (name.to_owned(), pid)).unzip();
+        names.push(HARNESS.to_owned());
         let mut system = System::new()?;
         system.refresh_cpu_usage();
-        Ok(Self { system, names, pids, host_read: Instant::now() })
+        Ok(Self { system, names, trees: Trees::new(&roots), host_read: Instant::now() })
     }
 
     pub fn names(&self) -> &[String] {
@@ -37,14 +40,13 @@ impl Processes {
     }
 
     pub fn sample(&mut self, series: &mut Series, now: Instant) {
-        let what = ProcessRefreshKind::nothing().with_cpu().with_memory().without_tasks();
-        self.system.refresh_processes_specifics(ProcessesToUpdate::Some(&self.pids), true, what);
-        for (name, pid) in self.names.iter().zip(&self.pids) {
+        let own =
+            tree::read(std::process::id(), &mut self.system).map(|process| Usage { cpu: own_cpu(), ..process.usage });
+        for (name, usage) in self.names.iter().zip(self.trees.read(&mut self.system).into_iter().chain([own])) {
             // A process that has exited and is not yet reaped has no memory, which is not a measured 0.
-            let Some(process) = self.system.process(*pid).filter(|process| process.memory() > 0) else { continue };
-            let cpu = if name == HARNESS { own_cpu() } else { Duration::from_millis(process.accumulated_cpu_time()) };
+            let Some(Usage { cpu, rss }) = usage.filter(|usage| usage.rss > 0) else { continue };
             series.record(name, CPU, cpu.as_secs_f64(), now);
-            series.record(name, RSS, process.memory() as f64, now);
+            series.record(name, RSS, rss as f64, now);
         }
         if now - self.host_read >= sysinfo::MINIMUM_CPU_UPDATE_INTERVAL {
             self.host_read = now;

@@ -2,6 +2,7 @@
 
 use crate::{
     measure::{
+        catalogue::{Catalogue, Meaning},
         derived::Reduce,
         figures::{Figure, Figures, Value},
         series::{Selector, Series},
@@ -15,6 +16,11 @@ pub const TIME_SUM: &str = "controller_runtime_reconcile_time_seconds_sum";
 pub const TIME_COUNT: &str = "controller_runtime_reconcile_time_seconds_count";
 pub const WEBHOOK_SUM: &str = "controller_runtime_webhook_latency_seconds_sum";
 pub const WEBHOOK_COUNT: &str = "controller_runtime_webhook_latency_seconds_count";
+
+pub fn declare(source: &str, catalogue: &mut Catalogue) {
+    catalogue.add_costs(source, "reconciles reconcile_errors webhook_calls");
+    catalogue.add_each(source, "reconcile_mean webhook_mean", Meaning::lower(Unit::Seconds));
+}
 
 pub fn report(series: &Series, source: &str, figures: &mut Figures) {
     let window = |metric| series.window(&Selector::all(source, metric)).filter(|window| window.samples > 1);

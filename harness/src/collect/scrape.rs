@@ -10,7 +10,7 @@ use http::StatusCode;
 use tokio::time::Instant;
 
 use super::{
-    exposition::Wanted,
+    exposition::{NAMES, Wanted},
     processes::{CPU, RSS},
     prometheus::FRESH_TIMEOUT,
     reconciles,
@@ -19,7 +19,11 @@ use super::{
 };
 use crate::{
     api::{call::Label, client::Client, failure::Failure},
-    measure::series::{Reading, Series},
+    input::{TYPO_EDITS, nearest},
+    measure::{
+        labels::Labels,
+        series::{Reading, Selector, Series},
+    },
     results::rows::has_label,
     scenario::component::APISERVER,
 };
@@ -68,6 +72,18 @@ const SELF_REPORTED: [(&str, &str); 2] = [(PROCESS_CPU, CPU), (PROCESS_RSS, RSS)
 /// A Go component spends about 14 ms of CPU on each megabyte of `/metrics`. This much a second is under 2% of a core.
 const BYTES_PER_SECOND: f64 = 1.25e6;
 
+/// Why a selector has no series.
+pub struct Mismatch {
+    pub sentence: String,
+    /// It is misspelt, where otherwise it may be another version's series, or a counter that has yet to count.
+    pub is_mistake: bool,
+}
+
+/// The series that need no word from the scenario.
+pub fn usual_series() -> impl Iterator<Item = &'static str> {
+    USUAL.iter().map(|(name, _)| *name).chain([CPU, RSS])
+}
+
 pub struct Scraper {
     pub source: String,
     server: Source,
@@ -84,6 +100,8 @@ pub struct Scraper {
     busy: RefCell<HashSet<String>>,
     /// The credentials may not read it, so there is no point in asking again.
     denied: Cell<bool>,
+    /// The harness's own requests at the phase's start, and at the last reading.
+    own: RefCell<[Reading; 2]>,
     pub restarts: Cell<u64>,
     /// A process came or went, so counts across that moment are not whole.
     pub changed: Cell<bool>,
@@ -105,7 +123,7 @@ impl Scraper {
         let mut wanted: Wanted = usual.collect();
         for selector in series.selectors(source).filter(|selector| ![CPU, RSS].contains(&selector.metric.as_str())) {
             if let Some(kept) = wanted.entry(selector.metric.clone()).or_default() {
-                kept.extend(selector.labels.keys().cloned());
+                kept.extend(selector.labels.names().cloned());
             }
         }
         wanted.extend(SELF_REPORTED.iter().filter(|_| remote).map(|(name, _)| ((*name).to_owned(), None)));
@@ -120,6 +138,7 @@ impl Scraper {
             started: RefCell::default(),
             busy: RefCell::default(),
             denied: false.into(),
+            own: RefCell::default(),
             restarts: 0.into(),
             changed: false.into(),
             warnings: RefCell::default(),
@@ -141,6 +160,8 @@ impl Scraper {
         if self.last_read.get().is_none_or(|read| read.elapsed() > Duration::from_secs(1)) {
             self.read_edge(series, Duration::MAX).await;
         }
+        let [start, last] = &mut *self.own.borrow_mut();
+        start.clone_from(last);
     }
 
     /// Reads for a phase's start or end. Without both, the phase has no figures from this source.
@@ -164,6 +185,36 @@ impl Scraper {
 
     fn misses_replicas(&self) -> bool {
         matches!(&self.server, Source::Replicas(replicas) if replicas.unseen() > 0)
+    }
+
+    /// How many of the harness's own requests in this phase have these labels, and so were taken out of their count.
+    pub fn left_out(&self, labels: &Labels) -> f64 {
+        let matching = |reading: &Reading| {
+            reading.iter().filter(|(own, _)| labels.matches(own)).fold(0.0, |sum, (_, count)| sum + count)
+        };
+        let [start, last] = self.own.borrow().each_ref().map(matching);
+        last - start
+    }
+
+    /// Asks the component why a selector has no series. Absent if it has, or if the component cannot say.
+    pub async fn mismatch(&self, Selector { source, metric, labels, .. }: &Selector) -> Option<Mismatch> {
+        if matches!(self.server, Source::Prometheus(_)) {
+            return None;
+        }
+        let read = async |name: &str| {
+            let wanted = [name, STARTED].map(|name| (name.to_owned(), None)).into();
+            tokio::time::timeout(TIMEOUT, self.server.read(&wanted)).await.ok()?.ok()?.pop()
+        };
+        let names = read(NAMES).await?.names;
+        let (edits, nearest) =
+            nearest(metric, &names).filter(|_| ![CPU, RSS, FAIRNESS_REJECTED].contains(&metric.as_str()))?;
+        if !names.contains(metric) {
+            let sentence = format!("the {source} has no series `{metric}`; the nearest is `{nearest}`");
+            return Some(Mismatch { sentence, is_mistake: edits <= TYPO_EDITS });
+        }
+        let reading = read(metric).await?.readings.remove(metric)?;
+        let sentence = format!("the {source}'s {metric} {}", labels.mismatch(reading.keys())?);
+        Some(Mismatch { sentence, is_mistake: true })
     }
 
     pub fn was_read(&self) -> bool {
@@ -210,6 +261,11 @@ impl Scraper {
                 }
             }
             _ => drop(readings.remove(REQUESTS)),
+        }
+        self.own.borrow_mut()[1] = own;
+        if readings.contains_key(FAIRNESS_WAIT_SUM) {
+            // The count of rejections does not exist until the first one.
+            readings.entry(FAIRNESS_REJECTED.to_owned()).or_default();
         }
         if let Some(adds) = readings.get(QUEUE_ADDS) {
             let earlier = series.windows(&self.source, QUEUE_ADDS);

@@ -3,7 +3,8 @@
 use std::{collections::HashSet, time::Duration};
 
 use super::{
-    processes::{CPU, HOST, HOST_BUSY, RSS},
+    processes::{CPU, HOST, HOST_AVAILABLE, HOST_BUSY, RSS},
+    reconciles,
     scrape::{
         CLIENT_REQUESTS, FAIRNESS_QUEUED, FAIRNESS_REJECTED, FAIRNESS_WAIT_COUNT, FAIRNESS_WAIT_SUM, HEAP, QUEUE_ADDS,
         QUEUE_DEPTH, QUEUE_WAIT_COUNT, QUEUE_WAIT_SUM, REQUESTS,
@@ -11,8 +12,9 @@ use super::{
 };
 use crate::{
     measure::{
+        catalogue::{Catalogue, Meaning},
         derived::Reduce,
-        figures::{Figure, Figures, Value},
+        figures::{Figure, Figures, Value, metric_name},
         notes::Notes,
         series::{Selector, Series, Window},
     },
@@ -22,15 +24,36 @@ use crate::{
 };
 
 /// Each component's metrics: the end of the name, the series, and how it is reduced.
-const COMPONENT: [(&str, &str, Reduce, Unit); 4] = [
+const COMPONENT: [(&str, &str, Reduce, Unit); 5] = [
     ("cpu", CPU, Reduce::Increase, Unit::Seconds),
     ("rss_peak", RSS, Reduce::Peak, Unit::Bytes),
     ("heap_peak", HEAP, Reduce::Peak, Unit::Bytes),
     ("fairness_queued_peak", FAIRNESS_QUEUED, Reduce::Peak, Unit::Count),
+    ("fairness_rejected", FAIRNESS_REJECTED, Reduce::Increase, Unit::Count),
 ];
 
 /// The share of a core at which one thread is the limit, and of all cores at which the host is.
 const SATURATED: f64 = 0.9;
+
+/// What the collectors can give for these components, for the harness and for the host.
+pub fn declare<'a>(components: impl Iterator<Item = &'a str>, catalogue: &mut Catalogue) {
+    let time = Meaning::lower(Unit::Seconds);
+    for name in components.chain([HARNESS]) {
+        for (suffix, _, _, unit) in COMPONENT {
+            catalogue.add_each(name, suffix, Meaning::lower(unit));
+        }
+        catalogue.add_costs(name, "requests restarts denied");
+        catalogue.add_each(name, "fairness_wait_mean", time);
+        reconciles::declare(name, catalogue);
+    }
+    catalogue.add_costs(APISERVER, "requests_left_out");
+    catalogue.add_family("queue", |catalogue, queue| {
+        catalogue.add_costs(queue, "depth_peak adds");
+        catalogue.add_each(queue, "wait_mean", time);
+    });
+    catalogue.add_series(HARNESS, &[CPU, RSS]);
+    catalogue.add_series(HOST, &[HOST_BUSY, HOST_AVAILABLE]);
+}
 
 /// A window of one sample has no start or no end, and says nothing of the phase.
 fn whole(series: &Series, source: &str, metric: &str) -> Option<Window> {
@@ -50,9 +73,6 @@ pub fn component(series: &Series, name: &str, shared: Option<Qualifier>, figures
     }
     if let Some((sum, count)) = whole(series, name, FAIRNESS_WAIT_SUM).zip(whole(series, name, FAIRNESS_WAIT_COUNT)) {
         figures.add(&format!("{name}_fairness_wait_mean"), mean_wait(sum, count));
-        // The count of rejections does not exist until the first one.
-        let rejected = whole(series, name, FAIRNESS_REJECTED).map_or(0.0, |window| window.growth());
-        figures.add(&format!("{name}_fairness_rejected"), Figure::new(Value::Sum(rejected), Unit::Count));
     }
 }
 
@@ -60,15 +80,25 @@ fn mean_wait(sum: Window, count: Window) -> Figure {
     Figure::new(Value::Quotient(sum.growth(), count.growth()), Unit::Seconds).of_samples(count.samples)
 }
 
-/// Each queue that had work. Where components have queues of one name, all but the first get theirs before it.
-pub fn queues<'a>(series: &Series, sources: impl Iterator<Item = (&'a str, Option<Qualifier>)>, figures: &mut Figures) {
-    let mut taken = HashSet::new();
+/// Each queue that had work, or whose metrics are `named`. Returns what every queue's metrics would start with.
+///
+/// Where components have queues of one name, all but the first get theirs before it.
+pub fn queues<'a>(
+    series: &Series,
+    sources: impl Iterator<Item = (&'a str, Option<Qualifier>)>,
+    named: &[String],
+    figures: &mut Figures,
+) -> Vec<String> {
+    let (mut taken, mut all) = (HashSet::new(), Vec::new());
     for (source, qualifier) in sources {
         for (labels, depth) in series.windows(source, QUEUE_DEPTH).into_iter().flatten() {
             let queue = labels.split(';').find_map(|label| label.strip_prefix("name=")).unwrap_or(labels);
             let name = if taken.insert(queue) { format!("queue_{queue}") } else { format!("queue_{source}_{queue}") };
+            let name = metric_name(&name);
+            let is_wanted = depth.peak > 0.0 || named.iter().any(|metric| metric.starts_with(&name));
+            all.push(name.clone());
             let window = |metric| series.windows(source, metric)?.get(labels).copied();
-            let adds = window(QUEUE_ADDS).filter(|adds| depth.samples > 1 && (adds.growth() > 0.0 || depth.peak > 0.0));
+            let adds = window(QUEUE_ADDS).filter(|adds| depth.samples > 1 && (adds.growth() > 0.0 || is_wanted));
             let Some(adds) = adds else { continue };
             let mut add =
                 |suffix, figure: Figure| figures.add(&format!("{name}_{suffix}"), figure.qualified(qualifier));
@@ -79,6 +109,7 @@ pub fn queues<'a>(series: &Series, sources: impl Iterator<Item = (&'a str, Optio
             }
         }
     }
+    all
 }
 
 /// Says so if the harness's one thread, or the whole host, had no CPU to spare.

@@ -14,12 +14,16 @@ use super::{
     yaml::{self, Dialect},
 };
 
+const VERBATIM_HINT: &str = "if the braces are the manifest's own, put `verbatim: true` beside `template`";
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Template {
-    source: Rc<Source>,
+    sources: Rc<[Source]>,
     params: Rc<Variables>,
     /// Merged into each document.
     overlay: Option<Value>,
+    /// Braces in it are the manifest's own.
+    verbatim: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -28,6 +32,8 @@ enum Source {
         file: String,
         lines_before: usize,
         text: String,
+        /// The path of its file, as the scenario gives it.
+        path: Option<String>,
     },
     Tree {
         #[serde(skip)]
@@ -36,9 +42,71 @@ enum Source {
     },
 }
 
-impl Default for Source {
-    fn default() -> Self {
-        Self::Tree { place: Place::default(), tree: Value::Null }
+impl Source {
+    fn load(value: &Value, place: &Place, folder: &Path, params: &Variables) -> Result<Self> {
+        Ok(match value {
+            Value::String(text) if text.contains('\n') => {
+                Self::Text { file: place.file().to_owned(), lines_before: place.line(), text: text.clone(), path: None }
+            }
+            Value::String(path) => {
+                let path = expand::as_text(&expand::scalar(path, params).map_err(|error| place.error(error))?);
+                let file = folder.join(&path);
+                let text = read_text(&file).map_err(|error| place.error(error))?;
+                Self::Text { file: file.display().to_string(), lines_before: 0, text, path: Some(path) }
+            }
+            Value::Object(_) | Value::Array(_) => Self::Tree { place: place.clone(), tree: value.clone() },
+            _ => {
+                return Err(place.error("a template is a file's path, a manifest, a list of those, or a block of text"));
+            }
+        })
+    }
+
+    /// Without `variables`, it is read with no Jinja.
+    fn render(&self, variables: Option<&Variables>) -> Result<Vec<Value>> {
+        match (self, variables) {
+            (Self::Text { text, .. }, Some(variables)) => self.render_text(text, variables),
+            (Self::Text { text, .. }, None) => {
+                yaml::documents(text, Dialect::Manifest).map_err(|error| self.error_at(error.line, &error.to_string()))
+            }
+            (Self::Tree { place, tree }, Some(variables)) => {
+                let mut tree = tree.clone();
+                let filled = expand::tree(&mut tree, place, variables, &|path, _| treat_field(path));
+                let is_manifest = place.path().iter().any(|key| key == "template");
+                filled.map_err(|error| {
+                    if is_manifest { anyhow!(Located(format!("{error}\n  {VERBATIM_HINT}"))) } else { error }
+                })?;
+                Ok(vec![tree])
+            }
+            (Self::Tree { tree, .. }, None) => Ok(vec![tree.clone()]),
+        }
+    }
+
+    fn render_text(&self, text: &str, variables: &Variables) -> Result<Vec<Value>> {
+        let failed = |error: minijinja::Error| {
+            self.error_at(
+                error.line().unwrap_or(1),
+                &format!("{}\n  {VERBATIM_HINT}", expand::explain(&error, text, variables)),
+            )
+        };
+        let compiled = JINJA.template_from_str(text).map_err(failed)?;
+        let mut rendered = expand::render(&compiled, variables).map_err(failed)?;
+        // Jinja drops a last newline, which a block of YAML text at the end of the file keeps.
+        if text.ends_with('\n') {
+            rendered.push('\n');
+        }
+        yaml::documents(&rendered, Dialect::Manifest).map_err(|error| {
+            let line = source_line(&compiled, variables, error.line).unwrap_or(error.line);
+            self.error_at(line, &error.to_string())
+        })
+    }
+
+    fn error_at(&self, line: usize, message: &str) -> anyhow::Error {
+        match self {
+            Self::Text { file, lines_before, .. } => {
+                anyhow!(Located(format!("{file}:{}: {message}", lines_before + line)))
+            }
+            Self::Tree { place, .. } => place.error(message),
+        }
     }
 }
 
@@ -55,6 +123,12 @@ pub struct Position<'a> {
 impl Position<'_> {
     pub const NAMES: [&'static str; 4] = ["index", "turn", "namespace", "run"];
 
+    /// Whether a text's expressions use any of these names.
+    pub fn is_in(text: &str) -> bool {
+        let used = JINJA.template_from_str(text).map(|template| template.undeclared_variables(false));
+        used.is_ok_and(|used| Self::NAMES.iter().any(|name| used.contains(*name)))
+    }
+
     /// Stands in for a real position while a scenario is checked.
     pub fn example(index: u64) -> Self {
         Self { index, turn: index, namespace: "namespace", run: "run" }
@@ -64,24 +138,31 @@ impl Position<'_> {
 impl Template {
     /// Reads the value of a `template` key. A string of one line is a path from `folder`.
     pub fn load(value: &Value, place: &Place, folder: &Path, params: &Variables) -> Result<Self> {
-        let source = match value {
-            Value::String(text) if text.contains('\n') => {
-                Source::Text { file: place.file().to_owned(), lines_before: place.line(), text: text.clone() }
+        let sources = match value.as_array().filter(|items| items.iter().any(Value::is_string)) {
+            Some(items) => {
+                let load = |(position, item)| Source::load(item, &place.at(position), folder, params);
+                items.iter().enumerate().map(load).collect::<Result<_>>()?
             }
-            Value::String(path) => {
-                let path = folder.join(path);
-                let text = read_text(&path).map_err(|error| place.error(error))?;
-                Source::Text { file: path.display().to_string(), lines_before: 0, text }
-            }
-            Value::Object(_) | Value::Array(_) => Source::Tree { place: place.clone(), tree: value.clone() },
-            _ => return Err(place.error("a template is a file's path, a manifest, or a block of text")),
+            None => [Source::load(value, place, folder, params)?].into(),
         };
-        Ok(Self { source: Rc::new(source), params: Rc::new(params.clone()), overlay: None })
+        Ok(Self { sources, params: Rc::new(params.clone()), overlay: None, verbatim: false })
+    }
+
+    pub fn verbatim(self, verbatim: bool) -> Self {
+        Self { verbatim, ..self }
+    }
+
+    /// The path and the text of each file that it was read from.
+    pub fn files(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.sources.iter().filter_map(|source| match source {
+            Source::Text { path, text, .. } => Some((path.as_deref()?, text.as_str())),
+            Source::Tree { .. } => None,
+        })
     }
 
     /// The same with only the parameters that it mentions, since the others may be secrets.
     pub fn pruned(&self) -> Self {
-        let text = serde_json::to_string(&*self.source).unwrap_or_default();
+        let text = serde_json::to_string(&*self.sources).unwrap_or_default();
         let mut params = (*self.params).clone();
         params.retain(|name, _| text.contains(name.as_str()));
         Self { params: params.into(), ..self.clone() }
@@ -95,14 +176,10 @@ impl Template {
         let mut variables = (*self.params).clone();
         let values = [position.index.into(), position.turn.into(), position.namespace.into(), position.run.into()];
         variables.extend(Position::NAMES.map(String::from).into_iter().zip(values));
-        let mut documents = match &*self.source {
-            Source::Text { text, .. } => self.render_text(text, &variables)?,
-            Source::Tree { place, tree } => {
-                let mut tree = tree.clone();
-                expand::tree(&mut tree, place, &variables, &|path, _| treat_field(path))?;
-                vec![tree]
-            }
-        };
+        let mut documents = Vec::new();
+        for source in &*self.sources {
+            documents.extend(source.render((!self.verbatim).then_some(&variables))?);
+        }
         if let Some(overlay) = &self.overlay {
             documents
                 .iter_mut()
@@ -112,34 +189,9 @@ impl Template {
         Ok(documents)
     }
 
-    fn render_text(&self, text: &str, variables: &Variables) -> Result<Vec<Value>> {
-        let failed = |error: minijinja::Error| {
-            self.error_at(error.line().unwrap_or(1), &expand::explain(&error, text, variables))
-        };
-        let compiled = JINJA.template_from_str(text).map_err(failed)?;
-        let mut rendered = expand::render(&compiled, variables).map_err(failed)?;
-        // Jinja drops a last newline, which a block of YAML text at the end of the file keeps.
-        if text.ends_with('\n') {
-            rendered.push('\n');
-        }
-        yaml::documents(&rendered, Dialect::Manifest).map_err(|error| {
-            let line = source_line(&compiled, variables, error.line).unwrap_or(error.line);
-            self.error_at(line, &error.to_string())
-        })
-    }
-
     /// An error about the template as a whole.
     pub fn error(&self, message: &str) -> anyhow::Error {
-        self.error_at(1, message)
-    }
-
-    fn error_at(&self, line: usize, message: &str) -> anyhow::Error {
-        match &*self.source {
-            Source::Text { file, lines_before, .. } => {
-                anyhow!(Located(format!("{file}:{}: {message}", lines_before + line)))
-            }
-            Source::Tree { place, .. } => place.error(message),
-        }
+        self.sources.first().map_or_else(|| anyhow!("{message}"), |source| source.error_at(1, message))
     }
 
     /// Whether the position is only ever printed, and never computed with or branched on.
@@ -151,10 +203,11 @@ impl Template {
             let used = JINJA.template_from_str(&rest).map(|rest| rest.undeclared_variables(false));
             used.is_ok_and(|used| !varying.iter().any(|name| used.contains(*name)))
         };
-        match &*self.source {
-            Source::Text { text, .. } => only_prints(text),
-            Source::Tree { tree, .. } => all_strings(tree, &only_prints),
-        }
+        self.verbatim
+            || self.sources.iter().all(|source| match source {
+                Source::Text { text, .. } => only_prints(text),
+                Source::Tree { tree, .. } => all_strings(tree, &only_prints),
+            })
     }
 }
 
@@ -227,7 +280,10 @@ pub mod tests {
         let error = |text: &str| template(&json!(text)).render(Position::example(0)).unwrap_err().to_string();
         let looped = "a:\n{% for i in range(20) %}\n  k{{ i }}: 1\n{% endfor %}\nb: 1\nb: 2\n";
         assert!(error(looped).starts_with("s.yaml:7: "), "{}", error(looped));
-        assert_eq!(error("a: 1\nb: {{ siez }}\n"), "s.yaml:3: `siez` is undefined; did you mean `size`?");
+        assert_eq!(
+            error("a: 1\nb: {{ siez }}\n"),
+            format!("s.yaml:3: `siez` is undefined; did you mean `size`?\n  {VERBATIM_HINT}")
+        );
     }
 
     #[test]

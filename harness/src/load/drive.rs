@@ -20,6 +20,9 @@ pub struct Turn<T> {
     pub item: T,
 }
 
+/// What became of a turn. It is absent where nothing was sent.
+pub type Outcome = Option<Result<(), Failure>>;
+
 /// A pace's turns from now, numbered from 0.
 pub fn turns(pace: Pace, seed: u64) -> impl Stream<Item = Turn<u64>> {
     let start = Instant::now();
@@ -31,13 +34,26 @@ pub fn turns(pace: Pace, seed: u64) -> impl Stream<Item = Turn<u64>> {
 
 /// Runs `work` for each turn, with at most `in_flight` at once, until the turns end or `stop` is cancelled.
 ///
-/// `work` is given the instant from which the turn's latency counts. Turns must come in the order of their instants.
-pub async fn drive<T, F: Future<Output = Result<(), Failure>>>(
+/// `work` is given the instant from which the turn's latency counts, and returns `None` if it had nothing to send.
+/// Turns must come in the order of their instants.
+pub async fn drive<T, F: Future<Output: Into<Outcome>>>(
+    turns: impl Stream<Item = Turn<T>>,
+    in_flight: usize,
+    stop: &CancellationToken,
+    tally: &RefCell<Tally>,
+    work: impl FnMut(T, Instant) -> F,
+) {
+    drive_noting_overdue(turns, in_flight, stop, tally, work, |_, _| {}).await;
+}
+
+/// The same, and tells `overdue` of each turn that was still waiting for a slot when the loop was stopped.
+pub async fn drive_noting_overdue<T, F: Future<Output: Into<Outcome>>>(
     turns: impl Stream<Item = Turn<T>>,
     in_flight: usize,
     stop: &CancellationToken,
     tally: &RefCell<Tally>,
     mut work: impl FnMut(T, Instant) -> F,
+    mut overdue: impl FnMut(T, Instant),
 ) {
     let mut turns = pin!(turns.peekable());
     let mut timer = pin!(tokio::time::sleep_until(Instant::now()));
@@ -54,7 +70,10 @@ pub async fn drive<T, F: Future<Output = Result<(), Failure>>>(
                 if flying.len() + 1 == in_flight {
                     room_since = now;
                 }
-                tally.borrow_mut().answered(slots.release(slot), now, outcome);
+                match (slots.release(slot), outcome) {
+                    (since, Some(outcome)) => tally.borrow_mut().answered(since, now, outcome),
+                    (_, None) => tally.borrow_mut().skipped += 1,
+                }
             }
             let (now, before) = (Instant::now(), flying.len());
             while flying.len() < in_flight {
@@ -76,7 +95,7 @@ pub async fn drive<T, F: Future<Output = Result<(), Failure>>>(
                 tally.borrow_mut().sent(due, room_since, now);
                 let since = due.unwrap_or(now);
                 let slot = slots.take(since);
-                flying.push(work(turn.item, since).map(move |outcome| (slot, outcome)));
+                flying.push(work(turn.item, since).map(move |outcome| (slot, outcome.into())));
             }
             // Work that was just added has not been polled yet. Other tasks go first if it all ends at once.
             if flying.len() == before {
@@ -91,10 +110,11 @@ pub async fn drive<T, F: Future<Output = Result<(), Failure>>>(
 
     let (now, mut tally) = (Instant::now(), tally.borrow_mut());
     slots.waiting().for_each(|since| tally.abandoned(since, now));
-    while let Some(Some(Turn { due: Some(due), .. })) = turns.next().now_or_never()
+    while let Some(Some(Turn { due: Some(due), item })) = turns.next().now_or_never()
         && due <= now
     {
         tally.overdue(due, now);
+        overdue(item, due);
     }
     tally.cut_short = true;
 }
@@ -164,7 +184,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn stopping_keeps_a_sample_for_all_that_was_due() {
         let (tally, stop) = (RefCell::default(), CancellationToken::new());
-        let hung = async |_, _| std::future::pending().await;
+        let hung = async |_, _| std::future::pending::<Outcome>().await;
         let timeout = async {
             sleep(Duration::from_millis(495)).await;
             stop.cancel();

@@ -4,11 +4,13 @@
 
 pub mod kin;
 mod life;
+mod progress;
 mod report;
 mod writes;
 
 use std::{
     cell::{OnceCell, RefCell},
+    collections::BTreeMap,
     rc::Rc,
 };
 
@@ -17,14 +19,15 @@ use tokio::{
     time::Instant,
 };
 
-pub use self::writes::Writes;
 use self::{
     kin::Kin,
     life::{Life, State, Wait},
-    report::Progress,
+    progress::{Marks, Progress, Recorder},
 };
+pub use self::{report::Stuck, writes::Writes};
 use super::readiness::Readiness;
 use crate::api::{
+    failure::Failure,
     object::Object,
     resource::Resource,
     watch::{Event, Observer},
@@ -72,13 +75,24 @@ pub struct Tracker {
 
 #[derive(Default)]
 struct Ledger {
-    lives: Vec<Option<Life>>,
+    /// By index. One whose objects are all gone is dropped, so that churn does not make this grow.
+    bundles: BTreeMap<u64, Bundle>,
+    /// The number of indexes that have been started.
+    started: u64,
     /// How many are in each [`State`].
     census: [u64; 5],
     waiting: u64,
+    /// Those of them whose create is awaited.
+    arriving: u64,
     progress: Progress,
     /// They hear when all the documents of an index have become ready.
     listeners: Vec<mpsc::UnboundedSender<(u64, Instant)>>,
+}
+
+/// The objects of one index, one for each member.
+struct Bundle {
+    lives: Box<[Life]>,
+    marks: Marks,
 }
 
 impl Tracker {
@@ -96,10 +110,6 @@ impl Tracker {
         }
     }
 
-    fn position(&self, key: Key) -> usize {
-        usize::try_from(key.index).unwrap_or(usize::MAX).saturating_mul(self.members.len()).saturating_add(key.member)
-    }
-
     /// The members' resources, each once.
     pub fn resources(&self) -> indexmap::IndexSet<&Resource> {
         self.members.iter().map(|member| &member.resource).collect()
@@ -107,7 +117,7 @@ impl Tracker {
 
     /// The number of indexes that have been started.
     pub fn indexes(&self) -> u64 {
-        self.inner.borrow().lives.len().div_ceil(self.members.len()) as u64
+        self.inner.borrow().started
     }
 
     pub fn keys(&self, index: u64) -> impl DoubleEndedIterator<Item = Key> + use<> {
@@ -116,80 +126,116 @@ impl Tracker {
 
     /// Absent for an object that was never made, or is gone.
     pub fn address(&self, key: Key) -> Option<Address> {
-        let inner = self.inner.borrow();
-        let life = inner.lives.get(self.position(key))?.as_ref().filter(|life| life.state != State::Gone)?;
-        Some(Address { namespace: life.namespace.clone(), name: life.name.clone(), uid: life.uid.clone()? })
+        self.inner.borrow().bundles.get(&key.index)?.lives[key.member].address()
     }
 
     /// The indexes of which any document exists.
     pub fn existing(&self) -> Vec<u64> {
-        (0..self.indexes()).filter(|index| self.keys(*index).any(|key| self.address(key).is_some())).collect()
+        let inner = self.inner.borrow();
+        inner
+            .bundles
+            .iter()
+            .filter(|(_, bundle)| bundle.lives.iter().any(Life::exists))
+            .map(|(index, _)| *index)
+            .collect()
+    }
+
+    /// The keys of all objects that may exist.
+    fn all_keys(&self) -> Vec<Key> {
+        self.inner.borrow().bundles.keys().flat_map(|index| self.keys(*index)).collect()
+    }
+
+    /// Whether an index's creates are yet to be sent or answered.
+    pub fn is_being_created(&self, index: u64) -> bool {
+        let inner = self.inner.borrow();
+        let is_unanswered = |life: &Life| life.uid.is_none() && life.is_arriving();
+        index >= inner.started || inner.bundles.get(&index).is_some_and(|bundle| bundle.lives.iter().any(is_unanswered))
     }
 
     /// Changes one life, and keeps the counts in step with it.
-    fn change(&self, key: Key, change: impl FnOnce(&mut Life, &mut Progress)) {
-        let Ledger { lives, census, waiting, progress, listeners } = &mut *self.inner.borrow_mut();
-        let Some(Some(life)) = lives.get_mut(self.position(key)) else { return };
-        let (state, wait) = (life.state, life.wait);
-        change(life, progress);
+    fn change(&self, key: Key, change: impl FnOnce(&mut Life, &mut Recorder<'_>)) {
+        let Ledger { bundles, census, waiting, arriving, progress, listeners, .. } = &mut *self.inner.borrow_mut();
+        let Some(Bundle { lives, marks }) = bundles.get_mut(&key.index) else { return };
+        let mut recorder = Recorder::new(progress, marks, &self.members, lives, key.member);
+        let life = &mut lives[key.member];
+        let (state, was_awaited, was_arriving) = (life.state, life.wait.is_some(), life.is_arriving());
+        change(life, &mut recorder);
         census[state as usize] -= 1;
         census[life.state as usize] += 1;
         progress.terminating_peak = progress.terminating_peak.max(census[State::Terminating as usize]);
-        *waiting = *waiting + u64::from(life.wait.is_some()) - u64::from(wait.is_some());
-        if *waiting == 0 && wait.is_some() {
+        *waiting = *waiting + u64::from(life.wait.is_some()) - u64::from(was_awaited);
+        if *waiting == 0 && was_awaited {
             self.changed.notify_waiters();
         }
-        let is_arriving = |wait| matches!(wait, Some(Wait::Created(_)));
-        if is_arriving(wait) && !is_arriving(life.wait) && !listeners.is_empty() {
-            let is_settled = |key| {
-                let life = lives.get(self.position(key)).and_then(Option::as_ref);
-                life.is_some_and(|life| !is_arriving(life.wait))
-            };
-            if self.keys(key.index).all(is_settled) {
+        if was_arriving && !life.is_arriving() {
+            *arriving -= 1;
+            if !lives.iter().any(Life::is_arriving) {
                 listeners.retain(|listener| listener.send((key.index, Instant::now())).is_ok());
             }
         }
+        if lives.iter().all(|life| life.state == State::Gone) {
+            bundles.remove(&key.index);
+        }
     }
 
-    /// Before a create is sent.
-    pub fn creating(&self, key: Key, namespace: &Rc<str>, name: &str, since: Instant) {
-        let (position, mut inner) = (self.position(key), self.inner.borrow_mut());
-        if inner.lives.len() <= position {
-            inner.lives.resize_with(position + 1, || None);
-        }
-        inner.lives[position] = Some(Life::new(namespace, name, since));
-        inner.census[State::Unseen as usize] += 1;
-        inner.waiting += 1;
+    /// Before an index's creates are sent. `names` has one for each member.
+    pub fn creating<'a>(&self, index: u64, namespace: &Rc<str>, names: impl Iterator<Item = &'a str>, since: Instant) {
+        let (inner, count) = (&mut *self.inner.borrow_mut(), self.members.len() as u64);
+        let lives = names.map(|name| Life::new(namespace, name, since)).collect();
+        inner.bundles.insert(index, Bundle { lives, marks: Marks::default() });
+        inner.started = inner.started.max(index + 1);
+        inner.census[State::Unseen as usize] += count;
+        (inner.waiting, inner.arriving) = (inner.waiting + count, inner.arriving + count);
         inner.progress.ready.start(since);
     }
 
     pub fn created(&self, key: Key, answer: &Object<'_>, since: Instant) {
         self.writes.answered(answer.version(), since);
-        self.change(key, |life, progress| {
-            progress.created += 1;
+        self.inner.borrow_mut().progress.created += 1;
+        self.change(key, |life, _| {
+            life.written = answer.version();
             if life.uid.is_none() {
                 (life.uid, life.seen) = (Some(answer.metadata.uid.into()), Instant::now());
             }
         });
     }
 
+    /// The create of `failed` failed, and those of its index's later members are not sent. The failure is the sample.
+    pub fn create_failed(&self, failed: Key, failure: &Failure) {
+        let was_refused = failure.status.is_some_and(|status| status.is_client_error());
+        for key in self.keys(failed.index).skip(failed.member) {
+            self.stop_waiting(key);
+            if was_refused || key != failed {
+                self.change(key, |life, _| life.state = State::Gone);
+            }
+        }
+    }
+
     /// The request failed, and its failure is the sample.
     pub fn stop_waiting(&self, key: Key) {
-        self.change(key, |life, _| (life.wait, life.then) = (None, None));
+        self.change(key, |life, recorder| {
+            for wait in [life.wait.take(), life.then.take()].into_iter().flatten() {
+                recorder.fail(wait);
+            }
+        });
     }
 
     /// After a write that the object must catch up with. `version` is the resource version in its answer.
-    pub fn changed(&self, key: Key, version: u64, since: Instant) {
-        self.change(key, |life, progress| {
-            progress.ready.start(since);
+    ///
+    /// Returns whether the write changed anything.
+    pub fn changed(&self, key: Key, version: u64, since: Instant) -> bool {
+        let mut changed_nothing = false;
+        self.change(key, |life, recorder| {
+            recorder.progress.ready.start(since);
             // A write that changed nothing has no event, and is done when it is answered.
-            let changed_nothing = life.version >= version && life.seen <= since;
+            changed_nothing = life.written == version || (life.version >= version && life.seen <= since);
+            life.written = life.written.max(version);
             if !changed_nothing {
                 self.writes.answered(version, since);
             }
             if life.version >= version && life.state == State::Ready {
                 let at = if changed_nothing { Instant::now() } else { life.seen };
-                return progress.ready.finish(since, at, None);
+                return recorder.finish(Wait::Changed(since, version), at, None);
             }
             // Where an earlier write is still awaited, the wait counts from that one.
             life.wait = match life.wait {
@@ -198,11 +244,12 @@ impl Tracker {
                 other => other,
             };
         });
+        !changed_nothing
     }
 
     /// Before a delete is sent, be it of this object or of its owner.
     pub fn deleting(&self, key: Key, since: Instant) {
-        self.change(key, |life, progress| life.doom(since, &self.members[key.member], progress));
+        self.change(key, |life, recorder| life.doom(since, &self.members[key.member], recorder));
     }
 
     /// Each index, with the instant, once none of its documents is still on its way to ready.
@@ -227,11 +274,7 @@ impl Tracker {
     /// Resolves once no create is awaited, though deletes may be.
     pub async fn arrived(&self) {
         let mut arrivals = self.arrivals();
-        let mut from = 0;
-        loop {
-            let is_arriving = |life: &Option<Life>| matches!(life, Some(Life { wait: Some(Wait::Created(_)), .. }));
-            let Some(offset) = self.inner.borrow().lives[from..].iter().position(is_arriving) else { return };
-            from += offset;
+        while self.inner.borrow().arriving > 0 {
             arrivals.recv().await;
         }
     }
@@ -259,17 +302,16 @@ impl Observer for OnResource {
         let Some(key) = self.tracker.key_of(&event.object) else { return };
         let member = &self.tracker.members[key.member];
         if member.resource == self.resource {
-            self.tracker.change(key, |life, progress| life.observe(event, member, progress));
+            self.tracker.change(key, |life, recorder| life.observe(event, member, recorder));
         }
     }
 
     fn relisted(&self, resource: &Resource, began: Instant) {
         let (tracker, now) = (&self.tracker, Instant::now());
-        let keys = (0..tracker.indexes()).flat_map(|index| tracker.keys(index));
-        for key in keys.filter(|key| tracker.members[key.member].resource == *resource) {
-            tracker.change(key, |life, progress| {
+        for key in tracker.all_keys().into_iter().filter(|key| tracker.members[key.member].resource == *resource) {
+            tracker.change(key, |life, recorder| {
                 if life.uid.is_some() && life.seen < began && life.state != State::Gone {
-                    life.vanish(now, Some(now), progress);
+                    life.vanish(now, Some(now), recorder);
                 }
             });
         }

@@ -1,12 +1,19 @@
 //! When an object counts as ready, and what to say of one that is not.
 
+mod rollout;
+
 use anyhow::{Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::Value;
 
+use self::rollout::PodOwner;
 use crate::{
-    api::{object::Status, resource::Resource, watch::Event},
+    api::{
+        object::{Condition, Status},
+        resource::Resource,
+        watch::Event,
+    },
     input::expand::as_text,
 };
 
@@ -30,6 +37,8 @@ pub struct Ready {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Readiness {
     Exists,
+    /// Nothing here could make it ready, so it is finished once the watch shows it, and is not timed.
+    Seen,
     Condition(String),
     Phase(String),
     Field {
@@ -38,11 +47,8 @@ pub enum Readiness {
     },
     /// Ready, and no longer tainted as not ready, so that it takes pods.
     Node,
-    /// As many pods as it asks for, all ready, and up to date if it rolls them out.
-    Replicas {
-        rolls_out: bool,
-    },
-    DaemonSet,
+    /// It has the pods that it asks for.
+    RolledOut(PodOwner),
 }
 
 impl Ready {
@@ -66,20 +72,7 @@ impl Ready {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Counts {
-    replicas: u64,
-    ready_replicas: u64,
-    updated_replicas: u64,
-    desired_number_scheduled: u64,
-    number_ready: u64,
-    updated_number_scheduled: u64,
-    observed_generation: Option<i64>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
 struct Spec<'a> {
-    replicas: u64,
     node_name: Option<IgnoredAny>,
     #[serde(borrow)]
     taints: Vec<Taint<'a>>,
@@ -98,18 +91,24 @@ pub fn is_scheduled(event: &Event<'_>) -> bool {
 impl Readiness {
     /// With nothing to run pods or to provision volumes, a pod or a claim can do no more than exist.
     pub fn usual_for(resource: &Resource, pods_run: bool, claims_bind: bool) -> Self {
-        match (&*resource.group, &*resource.kind) {
-            ("", "Node") => Self::Node,
-            ("", "PersistentVolumeClaim") if claims_bind => Self::Phase("Bound".into()),
-            ("apiextensions.k8s.io", "CustomResourceDefinition") => Self::Condition("Established".into()),
-            _ if !pods_run => Self::Exists,
-            ("", "Pod") => Self::Condition("Ready".into()),
-            ("batch", "Job") => Self::Condition("Complete".into()),
-            ("apps", "Deployment" | "StatefulSet") => Self::Replicas { rolls_out: true },
-            ("apps", "ReplicaSet") | ("", "ReplicationController") => Self::Replicas { rolls_out: false },
-            ("apps", "DaemonSet") => Self::DaemonSet,
-            _ => Self::Exists,
-        }
+        let (rule, is_possible) = match (&*resource.group, &*resource.kind) {
+            ("", "Node") => (Self::Node, true),
+            ("apiextensions.k8s.io", "CustomResourceDefinition") => (Self::Condition("Established".into()), true),
+            ("", "PersistentVolumeClaim") => (Self::Phase("Bound".into()), claims_bind),
+            ("", "Pod") => (Self::Condition("Ready".into()), pods_run),
+            ("batch", "Job") => (Self::Condition("Complete".into()), pods_run),
+            ("apps", "Deployment") => (Self::RolledOut(PodOwner::Deployment), pods_run),
+            ("apps", "StatefulSet") => (Self::RolledOut(PodOwner::StatefulSet), pods_run),
+            ("apps", "DaemonSet") => (Self::RolledOut(PodOwner::DaemonSet), pods_run),
+            ("apps", "ReplicaSet") | ("", "ReplicationController") => (Self::RolledOut(PodOwner::ReplicaSet), pods_run),
+            _ => (Self::Exists, true),
+        };
+        if is_possible { rule } else { Self::Seen }
+    }
+
+    /// Whether it takes more than the object's being there.
+    pub fn reads_status(&self) -> bool {
+        !matches!(self, Self::Exists | Self::Seen)
     }
 
     /// Fails with the object's state, in a few words.
@@ -119,19 +118,20 @@ impl Readiness {
         let is_current = |observed: Option<i64>| observed.is_none() || observed >= object.metadata.generation;
         let by_status = |holds: &dyn Fn(&Status<'_>) -> bool| {
             let status: Status<'_> = object.status();
-            if holds(&status) && is_current(status.observed_generation) { Ok(()) } else { Err(describe(&status)) }
-        };
-        let by_counts = |counts: &Counts, wanted: u64, all: [u64; 3]| {
-            let observed = counts.observed_generation.is_some() && is_current(counts.observed_generation);
-            if observed && all == [wanted; 3] { Ok(()) } else { Err(format!("{} of {wanted} pods ready", all[0])) }
+            if holds(&status) { Ok(()) } else { Err(describe(&status)) }
         };
         match self {
-            Self::Exists => Ok(()),
-            Self::Phase(phase) => by_status(&|status| status.phase == **phase),
+            Self::Exists | Self::Seen => Ok(()),
+            Self::Phase(phase) => {
+                by_status(&|status| status.phase == **phase && is_current(status.observed_generation))
+            }
+            // As `kubectl wait`: case does not matter, and the condition's own generation goes before the status's.
             Self::Condition(name) => by_status(&|status| {
-                status
-                    .condition(name)
-                    .is_some_and(|found| found.status == "True" && is_current(found.observed_generation))
+                let found = status.conditions().iter().find(|found| found.name.eq_ignore_ascii_case(name));
+                found.is_some_and(|found| {
+                    found.status.eq_ignore_ascii_case("True")
+                        && is_current(found.observed_generation.or(status.observed_generation))
+                })
             }),
             Self::Field { pointer, equals } => match event.value().pointer(pointer).map(as_text) {
                 Some(found) if found == *equals => Ok(()),
@@ -145,31 +145,36 @@ impl Readiness {
                 let taint = object.spec::<Spec<'_>>().taints.into_iter().find(|taint| barring.contains(&taint.key));
                 taint.map_or(Ok(()), |taint| Err(format!("tainted {}", taint.key)))
             }
-            Self::Replicas { rolls_out } => {
-                let counts: Counts = object.status();
-                let updated = if *rolls_out { counts.updated_replicas } else { counts.replicas };
-                by_counts(
-                    &counts,
-                    object.spec::<Spec<'_>>().replicas,
-                    [counts.ready_replicas, counts.replicas, updated],
-                )
-            }
-            Self::DaemonSet => {
-                let counts: Counts = object.status();
-                let wanted = counts.desired_number_scheduled;
-                by_counts(&counts, wanted, [counts.number_ready, counts.updated_number_scheduled, wanted])
-            }
+            Self::RolledOut(owner) => owner.check(object),
         }
     }
 }
 
-fn describe(status: &Status<'_>) -> String {
+/// The reason that a status gives for its object's not being ready, if it gives one.
+fn trouble(status: &Status<'_>) -> Option<String> {
+    let containers = status.init_container_statuses.iter().chain(&status.container_statuses);
+    let mut waits = containers.filter_map(|container| Some((&container.name, container.state.waiting.as_ref()?)));
+    if let Some((name, waiting)) = waits.find(|(_, waiting)| waiting.reason != "PodInitializing") {
+        return Some(format!("container {name}: {} {:.300}", waiting.reason, waiting.message).trim_end().to_owned());
+    }
     let conditions = status.conditions();
-    let telling =
-        conditions.iter().find(|found| found.status != "True" && !found.reason.is_empty()).or(conditions.last());
-    let condition =
-        telling.map(|found| format!("{}={} {} {:.140}", found.name, found.status, found.reason, found.message));
-    match (status.phase.as_ref(), condition.as_deref().map(str::trim_end)) {
+    let failure =
+        conditions.iter().find(|found| found.status == "True" && matches!(found.name, "ReplicaFailure" | "Failed"));
+    // A Deployment's `Available` only says again that it lacks pods.
+    let is_unmet =
+        |found: &&Condition<'_>| found.status != "True" && !matches!(&*found.reason, "" | "MinimumReplicasUnavailable");
+    failure.or_else(|| conditions.iter().find(is_unmet)).map(in_words)
+}
+
+fn in_words(condition: &Condition<'_>) -> String {
+    let Condition { name, status, reason, message, .. } = condition;
+    format!("{name}={status} {reason} {message:.300}").trim_end().to_owned()
+}
+
+/// An object's state, in a few words.
+pub fn describe(status: &Status<'_>) -> String {
+    let condition = trouble(status).or_else(|| status.conditions().last().map(in_words));
+    match (status.phase.as_ref(), condition.as_deref()) {
         ("", None) => "no status".to_owned(),
         (phase, None) | ("", Some(phase)) => phase.to_owned(),
         (phase, Some(condition)) => format!("{phase}, {condition}"),

@@ -2,6 +2,7 @@
 
 use std::{cell::RefCell, collections::BTreeMap, time::Duration};
 
+use futures_util::FutureExt;
 use serde::{Deserialize, Deserializer, Serialize};
 use tokio::time::Instant;
 
@@ -9,6 +10,7 @@ use super::schedule::Pace;
 use crate::{
     api::failure::Failure,
     measure::{
+        catalogue::{Catalogue, Meaning},
         figures::{Figure, Figures},
         latencies::Latencies,
         notes::Notes,
@@ -28,6 +30,10 @@ pub struct Tally {
     pub ok: u64,
     /// Due, and not answered when the loop was stopped.
     pub unfinished: u64,
+    /// Turns that had nothing to send, and so have no sample.
+    pub skipped: u64,
+    /// Of the successes, the LISTs that matched nothing.
+    pub empty: u64,
     /// Of the turns that succeeded or never finished.
     pub latency: Latencies,
     /// The same since the last sample of the time series.
@@ -83,7 +89,7 @@ impl Tally {
         }
     }
 
-    pub(super) fn abandoned(&mut self, since: Instant, now: Instant) {
+    pub fn abandoned(&mut self, since: Instant, now: Instant) {
         self.unfinished += 1;
         self.latency.record_unfinished(now - since);
         self.end(now);
@@ -97,6 +103,8 @@ impl Tally {
     pub fn merge(&mut self, other: &Self) {
         self.merge_counts(other);
         self.unfinished += other.unfinished;
+        self.skipped += other.skipped;
+        self.empty += other.empty;
         self.latency.merge(&other.latency);
         self.lag.merge(&other.lag);
         self.slot_wait.merge(&other.slot_wait);
@@ -118,24 +126,25 @@ impl Tally {
         self.slot_wait.record_unfinished(now - due);
     }
 
-    /// Accounts for a request that is one step of a turn. If it is dropped unanswered, it still has its sample.
-    pub async fn step(
+    /// Accounts for a request that is part of a turn. If it is dropped unanswered, it still has its sample.
+    pub fn step(
         tally: &RefCell<Self>,
+        since: Instant,
         request: impl Future<Output = Result<(), Failure>>,
-    ) -> Result<(), Failure> {
+    ) -> impl Future<Output = Result<(), Failure>> {
         struct Unanswered<'a>(&'a RefCell<Tally>, Option<Instant>);
         impl Drop for Unanswered<'_> {
             fn drop(&mut self) {
                 self.1.inspect(|since| self.0.borrow_mut().abandoned(*since, Instant::now()));
             }
         }
-        let since = Instant::now();
         tally.borrow_mut().begin(since);
-        let mut unanswered = Unanswered(tally, Some(since));
-        let outcome = request.await;
-        unanswered.1 = None;
-        tally.borrow_mut().answered(since, Instant::now(), outcome.clone());
-        outcome
+        let unanswered = Unanswered(tally, Some(since));
+        request.inspect(move |outcome| {
+            let mut answered = unanswered;
+            answered.1.take();
+            tally.borrow_mut().answered(since, Instant::now(), outcome.clone());
+        })
     }
 
     pub fn failed(&self) -> u64 {
@@ -155,36 +164,56 @@ impl Tally {
 
     /// The metrics of a workload of plain requests.
     pub fn report_requests(&self, name: &str, pace: &Pace, figures: &mut Figures, notes: &mut Notes) {
-        figures.add(&format!("{name}_ok"), Figure::count(self.ok).higher_is_better());
-        figures.add(&format!("{name}_unfinished"), Figure::count(self.unfinished));
+        self.report_answers(name, figures);
         figures.add(&format!("{name}_rate"), self.rate(pace));
-        figures.add_latencies(&format!("{name}_latency"), &self.latency, false);
-        notes.warnings.extend(self.report_failures(name, figures));
+        for (class, sentence) in self.report_failures(name, figures) {
+            if self.ok > 0 {
+                notes.warnings.push(sentence);
+            } else {
+                let metrics = ["ok", "outage", "failed", &format!("failed_{class}")].map(|end| format!("{name}_{end}"));
+                notes.shortfall_in(metrics, format!("no request of `{name}` succeeded: {sentence}"));
+            }
+        }
         self.report_pacing(name, pace, figures, notes);
-        if self.unfinished > 0 && !pace.is_endless() {
+        // An endless workload is bound to have some in flight when its phase times out.
+        if self.unfinished > 0 && (self.ok == 0 || !pace.is_endless()) {
             let sentence = format!("{} requests of `{name}` were never answered", self.unfinished);
             notes.shortfall(&format!("{name}_unfinished"), sentence);
         }
     }
 
-    /// `NAME_failed`, and a count and latencies for each class. Returns a sentence for each class.
-    pub fn report_failures(&self, name: &str, figures: &mut Figures) -> Vec<String> {
-        figures.add(&format!("{name}_failed"), Figure::count(self.failed()));
-        let report = |(class, (latencies, example)): (_, &(Latencies, String))| {
+    /// The part of those metrics that each entry of a mix has too.
+    pub fn report_answers(&self, name: &str, figures: &mut Figures) {
+        figures.add(&format!("{name}_ok"), Figure::count(self.ok).higher_is_better());
+        figures.add_loss(&format!("{name}_unfinished"), self.unfinished, self.accounted());
+        figures.add_request_latencies(name, &self.latency);
+    }
+
+    /// `NAME_failed` with its share, and the metrics of [`Tally::report_classes`].
+    pub fn report_failures(&self, name: &str, figures: &mut Figures) -> Vec<(&'static str, String)> {
+        figures.add_loss(&format!("{name}_failed"), self.failed(), self.accounted());
+        self.report_classes(name, figures)
+    }
+
+    /// A count and latencies for each class of failure. Returns a sentence for each class that has any.
+    pub fn report_classes(&self, name: &str, figures: &mut Figures) -> Vec<(&'static str, String)> {
+        for class in Failure::CLASSES {
+            figures.add(&format!("{name}_failed_{class}"), Figure::count(0));
+        }
+        let report = |(&class, (latencies, example)): (_, &(Latencies, String))| {
             figures.add(&format!("{name}_failed_{class}"), Figure::count(latencies.count()));
             figures.add_latencies(&format!("{name}_failed_{class}_latency"), latencies, false);
-            format!("{} requests of `{name}` failed as {class}; the first: {example}", latencies.count())
+            (class, format!("{} requests of `{name}` failed as {class}; the first: {example}", latencies.count()))
         };
         self.failures.iter().map(report).collect()
     }
 
     /// Whether the schedule was kept, and if not, why.
     pub fn report_pacing(&self, name: &str, pace: &Pace, figures: &mut Figures, notes: &mut Notes) {
-        if let Some(unsent) = pace.turns().map(|turns| turns.saturating_sub(self.accounted()))
-            && self.cut_short
-            && unsent > 0
-        {
-            figures.add(&format!("{name}_unsent"), Figure::count(unsent));
+        let planned = pace.turns().filter(|_| self.cut_short).unwrap_or_default();
+        let unsent = planned.saturating_sub(self.accounted() + self.skipped);
+        figures.add_loss(&format!("{name}_unsent"), unsent, unsent + self.accounted());
+        if unsent > 0 {
             let sentence = format!("the phase ended with {unsent} requests of `{name}` not sent");
             notes.shortfall(&format!("{name}_unsent"), sentence);
         }
@@ -209,5 +238,35 @@ impl Tally {
         let Some(lag) = self.lag.quantile(0.99).filter(|lag| *lag > LAG_NOTABLE) else { return };
         let sentence = format!("{who} was sent {} late at p99, because the harness had too little CPU", Span(lag));
         if lag > LAG_LIMIT { &mut notes.invalid } else { &mut notes.slow }.push(sentence);
+    }
+}
+
+/// The metrics that the reports above can add, and the series of a tally.
+impl Tally {
+    pub fn declare_requests(name: &str, catalogue: &mut Catalogue) {
+        Self::declare_answers(name, catalogue);
+        catalogue.add_each(name, "rate", Meaning::higher(Unit::PerSecond));
+        Self::declare_failures(name, catalogue);
+        Self::declare_pacing(name, catalogue);
+    }
+
+    pub fn declare_answers(name: &str, catalogue: &mut Catalogue) {
+        catalogue.add_successes(name, "ok");
+        catalogue.add_losses(name, "failed unfinished");
+        catalogue.add_latencies(name, "latency");
+    }
+
+    pub fn declare_failures(name: &str, catalogue: &mut Catalogue) {
+        catalogue.add_losses(name, "failed");
+        for class in Failure::CLASSES {
+            catalogue.add_costs(name, &format!("failed_{class}"));
+            catalogue.add_latencies(name, &format!("failed_{class}_latency"));
+        }
+    }
+
+    pub fn declare_pacing(name: &str, catalogue: &mut Catalogue) {
+        catalogue.add_losses(name, "unsent");
+        catalogue.add_latencies(name, "lag slot_wait");
+        catalogue.add_series(name, &["ok_total", "failed_total", "latency_p99_seconds"]);
     }
 }

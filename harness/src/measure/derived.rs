@@ -1,6 +1,6 @@
 //! A scenario's own metrics: a series reduced to a number, or one metric divided by another.
 
-use std::collections::BTreeMap;
+mod meaning;
 
 use anyhow::{Result, ensure};
 use indexmap::IndexMap;
@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     figures::{Figure, Value},
+    labels::Labels,
     series::{Selector, Series, Window},
 };
 use crate::{
-    input::expand::as_text,
     results::rows::Qualifier,
     scenario::claims::{ALL_PHASES, Better, split_phase},
     units::Unit,
@@ -25,9 +25,8 @@ pub struct Derived {
     source: Option<String>,
     /// A series' name, or several names of which the first that exists is used.
     series: Option<Names>,
-    /// Series that have all these labels are added up.
     #[serde(default)]
-    labels: BTreeMap<String, serde_json::Value>,
+    labels: Labels,
     reduce: Option<Reduce>,
     /// The level for `reduce: time-above`.
     above: Option<u64>,
@@ -44,9 +43,13 @@ pub struct Derived {
     /// The one phase in which it is measured; phase `all` then has that phase's value, or its last step's.
     pub phase: Option<String>,
     unit: Option<Unit>,
+    /// Which way it improves. A gated metric needs it, unless it follows from what the metric is made of.
     better: Option<Better>,
     /// The metric in words, for reports.
     title: Option<String>,
+    /// `better`, or what planning has worked out in its place.
+    #[serde(skip)]
+    direction: Option<Better>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -78,23 +81,34 @@ pub enum Reduce {
 }
 
 impl Reduce {
+    /// The unit of what it makes of a series in this unit.
+    fn unit(self, of_series: Unit) -> Unit {
+        match self {
+            Self::Rate if of_series == Unit::Seconds => Unit::Ratio,
+            Self::Rate => Unit::PerSecond,
+            Self::Integral => Unit::Count,
+            Self::TimeAbove => Unit::Seconds,
+            _ => of_series,
+        }
+    }
+
     pub fn figure(self, window: Window, unit: Unit) -> Figure {
         // Taking out the harness's own requests can leave a counter a few below where it was.
         let increase = window.growth().max(0.0);
-        let (value, unit) = match self {
-            Self::Increase => (Value::Sum(increase), unit),
-            Self::Rate if unit == Unit::Seconds => (Value::Quotient(increase, window.seconds), Unit::Ratio),
-            Self::Rate => (Value::Quotient(increase, window.seconds), Unit::PerSecond),
-            Self::Growth => (Value::Sum(window.growth()), unit),
-            Self::Peak => (Value::Peak(window.peak), unit),
-            Self::Mean => (Value::Quotient(window.area, window.seconds), unit),
-            Self::Integral => (Value::Sum(window.area), Unit::Count),
-            Self::TimeAbove => (Value::Sum(window.area), Unit::Seconds),
-            Self::First => (Value::First(window.first), unit),
-            Self::Last => (Value::Last(window.last), unit),
+        let value = match self {
+            Self::Increase => Value::Sum(increase),
+            Self::Rate => Value::Quotient(increase, window.seconds),
+            Self::Growth => Value::Sum(window.growth()),
+            Self::Peak => Value::Peak(window.peak),
+            Self::Mean => Value::Quotient(window.area, window.seconds),
+            Self::Integral | Self::TimeAbove => Value::Sum(window.area),
+            Self::First => Value::First(window.first),
+            Self::Last => Value::Last(window.last),
         };
         let still_above = self == Self::TimeAbove && window.last > 0.0;
-        Figure::new(value, unit).of_samples(window.samples).qualified(still_above.then_some(Qualifier::AtLeast))
+        Figure::new(value, self.unit(unit))
+            .of_samples(window.samples)
+            .qualified(still_above.then_some(Qualifier::AtLeast))
     }
 }
 
@@ -127,24 +141,20 @@ impl Derived {
             Names::One(name) => std::slice::from_ref(name),
             Names::Several(names) => names,
         };
-        let labels: BTreeMap<_, _> = self.labels.iter().map(|(name, value)| (name.clone(), as_text(value))).collect();
         names
             .iter()
-            .map(|name| Selector { labels: labels.clone(), above: self.above, ..Selector::all(source, name) })
+            .map(|name| Selector { labels: self.labels.clone(), above: self.above, ..Selector::all(source, name) })
             .collect()
     }
 
-    /// The series over the phase that has just ended, before `minus` and `per`.
-    pub fn reduce(&self, series: &Series, qualify: impl Fn(&Selector) -> Option<Qualifier>) -> Option<Figure> {
+    /// The series over the phase that has just ended, before `minus` and `per`, and which of its series that was.
+    pub fn reduce(&self, series: &Series) -> Option<(Figure, Selector)> {
         let (window, selector) = self
             .selectors()
             .into_iter()
             .find_map(|selector| Some((series.window(&selector).filter(|window| window.samples > 1)?, selector)))?;
-        let name = selector.metric.trim_end_matches("_total").trim_end_matches("_sum");
-        let unit = [("_seconds", Unit::Seconds), ("_bytes", Unit::Bytes), ("_ratio", Unit::Ratio)]
-            .into_iter()
-            .find_map(|(suffix, unit)| name.ends_with(suffix).then_some(unit));
-        Some(self.reduce?.figure(window, unit.unwrap_or(Unit::Count)).qualified(qualify(&selector)))
+        let unit = meaning::of_series(&selector.metric).unit.unwrap_or(Unit::Count);
+        Some((self.reduce?.figure(window, unit), selector))
     }
 
     /// The finished metric. `here` has the figures of its phase, with what [`Derived::reduce`] gave under `name`.
@@ -171,15 +181,11 @@ impl Derived {
             let other = find(per)?;
             number /= other.number()?;
             figure.qualifier = blurred(other).or(figure.qualifier);
-            figure.metric.unit = match (figure.metric.unit, other.metric.unit) {
-                (Unit::Count, Unit::Seconds) => Unit::PerSecond,
-                (unit, Unit::Count) if unit != Unit::Count => unit,
-                _ => Unit::Ratio,
-            };
+            figure.metric.unit = meaning::quotient(figure.metric.unit, other.metric.unit);
         }
         figure.value = Value::Last(number * self.times.unwrap_or(1.0));
         figure.metric.unit = self.unit.unwrap_or(figure.metric.unit);
-        figure.metric.better = self.better.unwrap_or(figure.metric.better);
+        (figure.metric.better, figure.metric.loss_share) = (self.direction, false);
         figure.metric.title.clone_from(&self.title);
         figure.number().map(|_| figure)
     }

@@ -11,6 +11,9 @@ use crate::{
     units::Unit,
 };
 
+/// The metrics that every latency has: the end of the name, and the quantile.
+pub const PERCENTILES: [(&str, f64); 3] = [("p50", 0.5), ("p99", 0.99), ("max", 1.0)];
+
 /// A number, with the rule by which several phases make one.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Value {
@@ -53,7 +56,7 @@ pub struct Figure {
 impl Figure {
     /// Lower is better, unless [`Figure::higher_is_better`] says otherwise.
     pub fn new(value: Value, unit: Unit) -> Self {
-        let metric = Metric { unit, better: Better::Lower, title: None, simulated: false };
+        let metric = Metric::new(unit, Some(Better::Lower));
         Self { value, metric, samples: 1, qualifier: None }
     }
 
@@ -71,7 +74,7 @@ impl Figure {
     }
 
     pub fn higher_is_better(mut self) -> Self {
-        self.metric.better = Better::Higher;
+        self.metric.better = Some(Better::Higher);
         self
     }
 
@@ -92,8 +95,8 @@ impl Figure {
 #[derive(Clone, Debug, Default)]
 pub struct Figures {
     scalars: IndexMap<String, Figure>,
-    /// With whether the simulator had a part in them.
-    distributions: IndexMap<String, (Latencies, bool)>,
+    /// With what their percentiles have in common.
+    distributions: IndexMap<String, (Latencies, Metric)>,
 }
 
 /// A workload's, component's or queue's name as part of a metric's name.
@@ -113,19 +116,38 @@ impl Figures {
         }
     }
 
+    /// Counts the work that failed or never finished as `NAME`, and its share of all that was tried as `NAME_share`.
+    pub fn add_loss(&mut self, name: &str, lost: u64, tried: u64) {
+        self.add(name, Figure::count(lost));
+        let mut share = Figure::new(Value::Quotient(lost as f64, tried as f64), Unit::Ratio).of_samples(tried);
+        share.metric.loss_share = true;
+        self.add(&format!("{name}_share"), share);
+    }
+
     /// Gives the metrics `NAME_p50`, `NAME_p99` and `NAME_max`, unless there are no samples.
     pub fn add_latencies(&mut self, name: &str, latencies: &Latencies, simulated: bool) {
+        self.add_distribution(name, latencies, &Metric { simulated, ..Figure::seconds(Duration::ZERO).metric });
+    }
+
+    /// The same as `WORKLOAD_latency`, for plain requests, whose failures are not among them.
+    pub fn add_request_latencies(&mut self, workload: &str, latencies: &Latencies) {
+        let metric = Metric { workload: Some(metric_name(workload)), ..Figure::seconds(Duration::ZERO).metric };
+        self.add_distribution(&format!("{workload}_latency"), latencies, &metric);
+    }
+
+    fn add_distribution(&mut self, name: &str, latencies: &Latencies, metric: &Metric) {
         if latencies.count() > 0 {
-            let (all, any_simulated) = self.distributions.entry(metric_name(name)).or_default();
+            let entry = self.distributions.entry(metric_name(name));
+            let (all, common) = entry.or_insert_with(|| (Latencies::default(), metric.clone()));
             all.merge(latencies);
-            *any_simulated |= simulated;
+            common.simulated |= metric.simulated;
         }
     }
 
     pub fn merge(&mut self, later: &Self) {
         later.scalars.iter().for_each(|(name, figure)| self.add(name, figure.clone()));
-        for (name, (latencies, simulated)) in &later.distributions {
-            self.add_latencies(name, latencies, *simulated);
+        for (name, (latencies, metric)) in &later.distributions {
+            self.add_distribution(name, latencies, metric);
         }
     }
 
@@ -136,12 +158,11 @@ impl Figures {
     /// Every metric that has a value, percentiles included.
     pub fn flatten(&self) -> IndexMap<String, Figure> {
         let mut all = self.scalars.clone();
-        for (name, (latencies, simulated)) in &self.distributions {
-            for (suffix, quantile) in [("p50", 0.5), ("p99", 0.99), ("max", 1.0)] {
+        for (name, (latencies, metric)) in &self.distributions {
+            for (suffix, quantile) in PERCENTILES {
                 let figure = Figure::seconds(latencies.quantile(quantile).unwrap_or_default());
-                let mut figure = figure.of_samples(latencies.count()).qualified(latencies.qualifier());
-                figure.metric.simulated = *simulated;
-                all.insert(format!("{name}_{suffix}"), figure);
+                let figure = figure.of_samples(latencies.count()).qualified(latencies.qualifier());
+                all.insert(format!("{name}_{suffix}"), Figure { metric: metric.clone(), ..figure });
             }
         }
         all.retain(|_, figure| figure.number().is_some());

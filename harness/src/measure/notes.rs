@@ -11,14 +11,16 @@ pub struct Notes {
     pub invalid: Vec<String>,
     pub shortfalls: Vec<Shortfall>,
     pub findings: Vec<Finding>,
+    /// Why some metrics are absent, by the start of their names. It is said only where the scenario names one.
+    pub absences: Vec<(String, String)>,
     /// The workloads that had no schedule.
     pub closed_loop: Vec<String>,
 }
 
-/// Work that was asked for and not done. It fails the trial, unless the scenario checks `metric` and so expects it.
+/// Work that was asked for and not done. It fails the trial, unless the scenario checks one of `metrics` and so expects it.
 #[derive(Debug)]
 pub struct Shortfall {
-    pub metric: String,
+    pub metrics: Vec<String>,
     pub sentence: String,
 }
 
@@ -26,7 +28,14 @@ impl Notes {
     pub const ITEMS_NAMED: usize = 20;
 
     pub fn shortfall(&mut self, metric: &str, sentence: String) {
-        self.shortfalls.push(Shortfall { metric: super::figures::metric_name(metric), sentence });
+        self.shortfall_in([metric.to_owned()], sentence);
+    }
+
+    /// The same, where it shows in several metrics.
+    pub fn shortfall_in(&mut self, metrics: impl IntoIterator<Item = String>, sentence: String) {
+        let names = metrics.into_iter().map(|metric| super::figures::metric_name(&metric));
+        self.shortfalls
+            .push(Shortfall { metrics: names.flat_map(|name| [format!("{name}_share"), name]).collect(), sentence });
     }
 
     /// Names the first of `total` things.

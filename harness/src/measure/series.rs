@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use tokio::time::Instant;
 
-use crate::results::rows::has_label;
+use super::labels::Labels;
 
 /// One reading of a metric: a value for each set of labels, written as in `series.csv`.
 pub type Reading = BTreeMap<String, f64>;
@@ -54,18 +54,14 @@ impl Window {
 pub struct Selector {
     pub source: String,
     pub metric: String,
-    pub labels: BTreeMap<String, String>,
+    pub labels: Labels,
     /// In place of the sum: 1 while it is over this level, and otherwise 0.
     pub above: Option<u64>,
 }
 
 impl Selector {
     pub fn all(source: &str, metric: &str) -> Self {
-        Self { source: source.to_owned(), metric: metric.to_owned(), labels: BTreeMap::new(), above: None }
-    }
-
-    fn matches(&self, labels: &str) -> bool {
-        self.labels.iter().all(|(name, value)| has_label(labels, name, value))
+        Self { source: source.to_owned(), metric: metric.to_owned(), labels: Labels::default(), above: None }
     }
 }
 
@@ -86,6 +82,11 @@ pub struct Series {
     /// When each source last gave all that it has.
     complete: HashMap<String, Instant>,
     points: Vec<Point>,
+    /// When the phase began, and the series of workloads that it has had so far.
+    began: Option<Instant>,
+    in_phase: HashSet<(String, String)>,
+    /// What each counter of a workload had reached in earlier phases.
+    carried: HashMap<(String, String), f64>,
 }
 
 impl Series {
@@ -102,6 +103,28 @@ impl Series {
     /// Records a metric that has no labels.
     pub fn record(&mut self, source: &str, metric: &str, value: f64, at: Instant) {
         self.record_reading(source, metric, &Reading::from([(String::new(), value)]), at, |_| true);
+    }
+
+    /// Records a series that starts afresh in each phase. A counter among them goes on from where it last stood.
+    pub fn record_in_phase(&mut self, source: &str, metric: &str, value: f64, at: Instant) {
+        let key = (source.to_owned(), metric.to_owned());
+        let carried = metric.ends_with("_total").then(|| self.carried.get(&key).copied().unwrap_or_default());
+        if self.in_phase.insert(key)
+            && let Some((carried, began)) = carried.zip(self.began)
+        {
+            self.record(source, metric, carried, began);
+        }
+        self.record(source, metric, carried.unwrap_or_default() + value, at);
+    }
+
+    /// Closes the series of [`Series::record_in_phase`], before the next phase's first sample.
+    pub fn end_phase_series(&mut self, now: Instant) {
+        for (source, metric) in std::mem::take(&mut self.in_phase) {
+            let last = self.window(&Selector::all(&source, &metric)).map_or(0.0, |window| window.last);
+            self.forget(&source, |other| other == metric);
+            self.carried.insert((source, metric), last);
+        }
+        self.began = Some(now);
     }
 
     /// `notable` says which series to keep on disk even though they have not moved.
@@ -125,7 +148,11 @@ impl Series {
         let mut named = Vec::new();
         for (selector, window) in &mut self.selected {
             if selector.source == source && selector.metric == metric {
-                let matching = reading.iter().filter(|(labels, _)| selector.matches(labels));
+                // Labels that can never match have no figure, where a sum of nothing would be 0.
+                if window.is_none() && selector.labels.mismatch(reading.keys()).is_some() {
+                    continue;
+                }
+                let matching = reading.iter().filter(|(labels, _)| selector.labels.matches(labels));
                 let sum = matching.fold(0.0, |sum, (_, value)| sum + value);
                 *window = Some(observe(*window, selector.above.map_or(sum, |level| f64::from(sum > level as f64))));
                 named.push(selector);
@@ -145,7 +172,7 @@ impl Series {
                 family.shown.contains(labels)
                     || (moved && (earlier.is_some() || unseen_at.is_some()))
                     || notable(labels)
-                    || named.iter().any(|selector| selector.matches(labels))
+                    || named.iter().any(|selector| selector.labels.matches(labels))
             };
             if wanted {
                 family.shown.insert(labels.clone());
@@ -214,7 +241,10 @@ mod tests {
 
     #[test]
     fn a_series_that_appears_late_counts_from_zero() {
-        let lists = Selector { labels: [("verb".into(), "LIST".into())].into(), ..Selector::all("api", "n_total") };
+        let lists = Selector {
+            labels: Labels([("verb".into(), vec!["LIST".into()])].into()),
+            ..Selector::all("api", "n_total")
+        };
         let mut series = Series::new([lists.clone()]);
         let start = Instant::now();
         let scrape = |series: &mut Series, second, values: &[(&str, f64)]| {

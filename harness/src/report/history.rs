@@ -145,8 +145,7 @@ fn shifts(history: &History, key: Key, variant: &str, trend: &Trend, dir: &Path)
         let (old, new) = (levels[0].value, levels[1].value);
         let (position, figure) = trend.figures[levels[1].runs.start];
         let (results, previous) = (history.runs[position], history.runs[trend.figures[levels[0].runs.end - 1].0]);
-        let better = results.run.metrics.get(key.metric).map_or(Better::Lower, |metric| metric.better);
-        let improved = (new < old) == (better == Better::Lower);
+        let better = results.run.metrics.get(key.metric).and_then(|metric| metric.better);
         let by = if old > 0.0 && new >= 0.0 { format!(" ({})", text::relative(new / old)) } else { String::new() };
         let moved = if results.run.host.is_like(&previous.run.host) { "" } else { ", on a different host" };
         let setup = trend.setup_changes.get(&levels[1].runs.start);
@@ -154,12 +153,11 @@ fn shifts(history: &History, key: Key, variant: &str, trend: &Trend, dir: &Path)
         Shift {
             position,
             is_setup: setup.is_some(),
-            direction: if setup.is_some() {
-                Label { text: "new set-up", tone: Tone::Neutral }
-            } else if improved {
-                Label { text: "better", tone: Tone::Good }
-            } else {
-                Label { text: "worse", tone: Tone::Bad }
+            direction: match better.map(|better| (new < old) == (better == Better::Lower)) {
+                _ if setup.is_some() => Label { text: "new set-up", tone: Tone::Neutral },
+                None => Label { text: "changed", tone: Tone::Neutral },
+                Some(true) => Label { text: "better", tone: Tone::Good },
+                Some(false) => Label { text: "worse", tone: Tone::Bad },
             },
             metric: key.to_string(),
             variant: variant.to_owned(),

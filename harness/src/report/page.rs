@@ -86,7 +86,7 @@ impl Page {
             outcome: outcome(analysis),
             upstream: run.scenario.upstream.clone(),
             variants: run.variants.iter().enumerate().map(|(at, variant)| column(run, at, variant)).collect(),
-            claims: analysis.checks.iter().map(|checked| Claim::of(run, checked)).collect(),
+            claims: analysis.checks.iter().map(|checked| Claim::of(&analysis.figures, checked)).collect(),
             key_figures: Table::of(analysis, &key_figures(analysis)),
             gated: run.gate.is_some(),
             verdicts: verdicts::rows(analysis),
@@ -152,18 +152,17 @@ fn key_figures<'a>(analysis: &Analysis<'a>) -> Vec<Key<'a>> {
 }
 
 fn phases(analysis: &Analysis) -> Vec<(String, Table)> {
-    let mut phases: IndexMap<&str, Vec<Key>> = IndexMap::new();
+    let known = analysis.run.phases();
+    let names = [ALL_PHASES].into_iter().chain(known.iter().map(|phase| phase.name.as_str()));
+    let mut phases: IndexMap<&str, Vec<Key>> = names.map(|name| (name, Vec::new())).collect();
     for key in &analysis.figures.keys {
         phases.entry(key.phase).or_default().push(*key);
     }
-    phases.sort_by_key(|phase, _| *phase != ALL_PHASES);
-    let heading = |name: &str| {
-        let mut known = analysis.run.trials.iter().flat_map(|trial| &trial.phases);
-        match known.find(|phase| phase.name == name) {
-            None if name == ALL_PHASES => "All measured phases".to_owned(),
-            Some(phase) if !phase.measured => format!("Phase {name} (set-up)"),
-            _ => format!("Phase {name}"),
-        }
+    phases.retain(|_, keys| !keys.is_empty());
+    let heading = |name: &str| match known.iter().find(|phase| phase.name == name) {
+        None if name == ALL_PHASES => "All measured phases".to_owned(),
+        Some(phase) if !phase.measured => format!("Phase {name} (set-up)"),
+        _ => format!("Phase {name}"),
     };
     phases.into_iter().map(|(name, keys)| (heading(name), Table::of(analysis, &keys))).collect()
 }

@@ -67,8 +67,7 @@ pub fn draw(analysis: &Analysis, trials: &[TrialSeries]) -> Result<Vec<Gallery<P
 }
 
 fn signal(plot: &Plot) -> Option<Signal<'_>> {
-    let labels = plot.labels.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
-    Some(Signal { source: plot.source.as_ref()?, metric: plot.series.as_ref()?, labels })
+    Some(Signal { source: plot.source.as_ref()?, metric: plot.series.as_ref()?, labels: plot.labels.clone() })
 }
 
 fn file_name(title: &str, taken: &mut HashSet<String>) -> String {

@@ -17,21 +17,26 @@ use crate::{
 /// Beyond this many phases, as in a long run of steps, `requests.csv` is the better place to look.
 const PHASES_SHOWN: usize = 12;
 
-/// The first covers all measured phases. There are none where no valid trial was audited.
+/// The first covers all measured phases. There are none where no trial was audited.
 pub fn tables(Results { dir, run, .. }: &Results) -> Result<Vec<Breakdown>> {
     let mut variants: Vec<Vec<Vec<RequestRow>>> = Vec::new();
     for variant in &run.variants {
-        let trials = trials_of(run, variant).filter_map(|trial| requests::read(&dir.join(&trial.folder)).transpose());
+        // What a trial asked for is often why it failed, so a variant with no valid trial shows its others.
+        let shows_all = trials_of(run, variant).next().is_none();
+        let trials = run.trials.iter().filter(|trial| trial.variant == variant.name && (shows_all || trial.counts()));
+        let trials = trials.filter_map(|trial| requests::read(&dir.join(&trial.folder)).transpose());
         variants.push(trials.collect::<Result<_>>()?);
     }
-    let phases = run.trials.iter().flat_map(|trial| &trial.phases);
+    let phases = run.phases().into_iter();
     let phases: IndexSet<(&str, bool)> = phases.map(|phase| (phase.name.as_str(), phase.measured)).collect();
     let all = table("Requests in the measured phases".to_owned(), &variants, |phase| phases.contains(&(phase, true)));
-    let each = phases.iter().filter(|_| phases.len() > 1).take(PHASES_SHOWN).map(|&(name, measured)| {
-        table(format!("Requests in phase {name}{}", if measured { "" } else { " (set-up)" }), &variants, |it| {
-            it == name
-        })
-    });
+    let each = phases.iter().filter(|(_, measured)| phases.len() > 1 || !measured).take(PHASES_SHOWN).map(
+        |&(name, measured)| {
+            table(format!("Requests in phase {name}{}", if measured { "" } else { " (set-up)" }), &variants, |it| {
+                it == name
+            })
+        },
+    );
     Ok(std::iter::once(all).chain(each).filter(|table| !table.rows.is_empty()).collect())
 }
 

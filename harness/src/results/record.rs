@@ -46,6 +46,27 @@ pub struct Run {
     pub gate: Option<Gate>,
 }
 
+impl Run {
+    /// The phases of all its trials, each once and in the scenario's order, though some variants may lack some.
+    pub fn phases(&self) -> Vec<&Phase> {
+        let written = self.scenario.definition.get("phases").and_then(serde_json::Value::as_array);
+        let mut order: Vec<&str> = written.into_iter().flatten().filter_map(|phase| phase["name"].as_str()).collect();
+        let mut ran = std::collections::HashMap::new();
+        for trial in &self.trials {
+            // A variant's parameters can give it steps that the others do not have.
+            let mut next = 0;
+            for phase in &trial.phases {
+                ran.entry(phase.name.as_str()).or_insert(phase);
+                next = 1 + order.iter().position(|name| *name == phase.name).unwrap_or_else(|| {
+                    order.insert(next, &phase.name);
+                    next
+                });
+            }
+        }
+        order.into_iter().filter_map(|name| ran.remove(name)).collect()
+    }
+}
+
 /// How a gated run chose its number of repeats, which its intervals must allow for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -154,13 +175,29 @@ impl Sweep {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Metric {
     pub unit: Unit,
-    pub better: Better,
+    /// Absent for a derived metric whose direction is neither given nor certain.
+    pub better: Option<Better>,
     /// The metric in words, such as "pod LISTs per claim".
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub title: Option<String>,
     /// Simulated kubelets or volumes had a part in it, so a real cluster's figure would be higher.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub simulated: bool,
+    /// It is the share of some work that failed or never finished, which every gate compares.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub loss_share: bool,
+    /// For a latency that leaves out the requests that failed: the name that the metrics of those failures start with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workload: Option<String>,
+    /// For a count of the apiserver's requests: the metric that says how many of planebench's own it leaves out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub left_out: Option<String>,
+}
+
+impl Metric {
+    pub fn new(unit: Unit, better: Option<Better>) -> Self {
+        Self { unit, better, title: None, simulated: false, loss_share: false, workload: None, left_out: None }
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -179,6 +216,12 @@ pub struct Trial {
     pub components: Vec<Component>,
     pub phases: Vec<Phase>,
     pub findings: Vec<Finding>,
+    /// Metrics that name a series, a label or a queue that it did not have, and that must not simply be absent.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unmatched: Vec<String>,
+    /// How many rows of `summary.csv` are its own, so that a file that was cut short is noticed.
+    #[serde(default)]
+    pub rows: usize,
 }
 
 impl Trial {
@@ -223,6 +266,13 @@ pub struct Phase {
     /// Its workloads that had no schedule, so that their latencies leave out queueing.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub closed_loop: Vec<String>,
+}
+
+impl Phase {
+    /// The name that the scenario gives it, without the size of its step.
+    pub fn written_name(&self) -> &str {
+        self.step.and_then(|step| self.name.strip_suffix(&format!("-{step}"))).unwrap_or(&self.name)
+    }
 }
 
 /// Things that a trial names one by one, such as the objects that never finished.

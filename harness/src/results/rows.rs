@@ -22,7 +22,7 @@ pub struct SummaryRow {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Qualifier {
-    /// It includes other tenants' work, or a timing that crossed a gap in a watch.
+    /// It includes other tenants' work, a timing that crossed a gap in a watch, or the cost of too old an etcd.
     Approximate,
     /// Something never finished, and counts at the time that it had waited.
     AtLeast,
@@ -46,5 +46,10 @@ pub struct SeriesRow {
 
 /// Whether a row's `labels` has this label.
 pub fn has_label(labels: &str, name: &str, value: &str) -> bool {
-    labels.split(';').any(|pair| pair.split_once('=') == Some((name, value)))
+    label_pairs(labels).any(|pair| pair == (name, value))
+}
+
+/// The name and the value of each of a row's `labels`.
+pub fn label_pairs(labels: &str) -> impl Iterator<Item = (&str, &str)> {
+    labels.split(';').filter_map(|pair| pair.split_once('='))
 }

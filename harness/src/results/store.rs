@@ -1,6 +1,7 @@
 //! A run's folder: written so that a kill loses nothing measured, and read back for every report.
 
 use std::{
+    collections::{HashMap, HashSet},
     fs::{self, File},
     io::{ErrorKind, Write},
     path::{Path, PathBuf},
@@ -11,11 +12,11 @@ use serde::Deserialize;
 
 use super::{
     cells::{self, guard, unguard},
-    record::{FORMAT, Run},
+    record::{FORMAT, Run, Status},
     rows::{SeriesRow, SummaryRow},
     series::{self, TrialSeries},
 };
-use crate::exit::bad_input;
+use crate::{exit::bad_input, scenario::claims::ALL_PHASES};
 
 const RUN: &str = "run.json";
 const SUMMARY: &str = "summary.csv";
@@ -116,12 +117,39 @@ pub struct Results {
 impl Results {
     pub fn open(dir: impl AsRef<Path>) -> Result<Self> {
         let dir = dir.as_ref();
-        Ok(Self { dir: dir.to_owned(), run: load(dir, RUN, read_run)?, summary: load(dir, SUMMARY, read_summary)? })
+        let (mut run, summary) = (load(dir, RUN, read_run)?, load(dir, SUMMARY, read_summary)?);
+        fail_trials_cut_short(&mut run, &summary);
+        Ok(Self { dir: dir.to_owned(), run, summary })
     }
 
     /// Reads `series.csv`, which can be large.
     pub fn series(&self) -> Result<Vec<TrialSeries>> {
         load(&self.dir, SERIES, series::read)
+    }
+}
+
+/// A trial that has lost figures must not be judged by the rest of them.
+fn fail_trials_cut_short(run: &mut Run, summary: &[SummaryRow]) {
+    let mut found = HashMap::<_, Vec<_>>::new();
+    for row in summary {
+        found.entry((&row.variant, row.repeat)).or_default().push(row);
+    }
+    for trial in run.trials.iter_mut().filter(|trial| trial.status == Status::Finished) {
+        let rows = found.get(&(&trial.variant, trial.repeat)).map_or(&[][..], Vec::as_slice);
+        // Where the count was not recorded: phase `all` is written last, with all the measured phases' usual metrics.
+        let overall: HashSet<_> = rows.iter().filter(|row| row.phase == ALL_PHASES).map(|row| &row.metric).collect();
+        let is_measured = |row: &SummaryRow| trial.phases.iter().any(|phase| phase.measured && phase.name == row.phase);
+        let is_derived =
+            |row: &SummaryRow| run.scenario.definition.get("metrics").is_some_and(|own| own.get(&row.metric).is_some());
+        let lacks_overall =
+            rows.iter().any(|row| !overall.contains(&row.metric) && is_measured(row) && !is_derived(row));
+        if rows.len() < trial.rows
+            || (trial.rows == 0 && (lacks_overall || (rows.is_empty() && !trial.phases.is_empty())))
+        {
+            trial.status = Status::Failed;
+            trial.failure =
+                Some(format!("{SUMMARY} was cut short, and has only {} of this trial's figures", rows.len()));
+        }
     }
 }
 

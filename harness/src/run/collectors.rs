@@ -18,18 +18,20 @@ use crate::{
         processes::Processes,
         profiles::Profiler,
         reconciles,
-        scrape::{REQUESTS, Scraper},
+        scrape::{Mismatch, REQUESTS, Scraper},
         source::Source,
         standard,
     },
+    input::suggest_nearest,
     measure::{
         derived::Derived,
-        figures::{Figure, Figures},
+        figures::{Figure, Figures, Value},
         notes::Notes,
         series::{Selector, Series},
     },
     results::rows::Qualifier,
-    scenario::{claims::Plot, component::APISERVER, spec::Scenario},
+    scenario::{component::APISERVER, spec::Scenario},
+    units::Unit,
     workload::stage::Stage,
 };
 
@@ -44,12 +46,14 @@ pub struct Collectors {
     /// That count, answered and not, when the phase began.
     own_requests: Cell<[u64; 2]>,
     shared: bool,
+    /// The metrics that the scenario mentions, and what those of the queues seen so far start with.
+    named: Vec<String>,
+    queues: RefCell<IndexSet<String>>,
 }
 
 impl Collectors {
     pub fn new(scenario: &Scenario, cluster: &Cluster) -> Result<Self> {
-        let derived = scenario.metrics.values().flat_map(Derived::selectors);
-        let series = Series::new(derived.chain(scenario.plots.iter().filter_map(Plot::selector)));
+        let series = Series::new(scenario.selectors());
         let shared = cluster.attached.is_some();
         let scraper = |(source, server): &(String, Source)| {
             // An empty apiserver's answer is ten times a controller's.
@@ -71,6 +75,8 @@ impl Collectors {
             client: cluster.admin.clone(),
             own_requests: Cell::default(),
             shared,
+            named: scenario.named_metrics(),
+            queues: RefCell::default(),
         })
     }
 
@@ -88,6 +94,7 @@ impl Collectors {
         join_all(self.scrapers.iter().map(|scraper| scraper.read_first(&self.series))).await;
         self.profiler.begin_phase(stage).await;
         self.requests.iter().for_each(|requests| requests.begin_phase(stage));
+        self.series.borrow_mut().end_phase_series(Instant::now());
         let start = self.sample(stage);
         self.series.borrow_mut().begin_phase();
         self.own_requests.set(self.count_own());
@@ -125,7 +132,10 @@ impl Collectors {
         }
         // The audit log's count of a controller's requests replaces its own, which not every build keeps.
         usual.extend(audited.flatten());
-        usual.into_iter().for_each(|(name, figure)| figures.add(&name, figure));
+        for (name, figure) in usual {
+            let is_served = name == "apiserver_requests";
+            self.add(&name, figure, is_served.then(|| Selector::all(APISERVER, REQUESTS)).as_ref(), figures);
+        }
         for scraper in &self.scrapers {
             let (source, restarts) = (&scraper.source, scraper.restarts.take());
             notes.warnings.extend(scraper.warnings.take().into_values());
@@ -138,8 +148,56 @@ impl Collectors {
                     .push(format!("the {source} restarted, or a replica came or went, so its counts are not whole"));
             }
         }
-        standard::queues(&series, scraped.map(|source| (source, self.doubt(source))), figures);
+        let sources = scraped.map(|source| (source, self.doubt(source)));
+        self.queues.borrow_mut().extend(standard::queues(&series, sources, &self.named, figures));
         standard::saturation(&series, duration, notes);
+    }
+
+    /// Adds a metric of the scenario's, if its series was read in the phase that has just ended.
+    pub fn reduce(&self, name: &str, metric: &Derived, figures: &mut Figures) {
+        if let Some((figure, selector)) = metric.reduce(&self.series.borrow()) {
+            self.add(name, figure.qualified(self.qualifier(&selector)), Some(&selector), figures);
+        }
+    }
+
+    /// A count of the apiserver's requests comes with the count of the harness's own that it leaves out.
+    fn add(&self, name: &str, mut figure: Figure, selector: Option<&Selector>, figures: &mut Figures) {
+        let selector = selector.filter(|selector| selector.metric == REQUESTS);
+        let scraper = self.scrapers.iter().find(|scraper| scraper.source == APISERVER);
+        let left_out = selector
+            .zip(scraper)
+            .map(|(selector, scraper)| (format!("{name}_left_out"), scraper.left_out(&selector.labels)));
+        figure.metric.left_out = left_out.as_ref().map(|(name, _)| name.clone());
+        figures.add(name, figure);
+        if let Some((name, count)) = left_out {
+            figures.add(&name, Figure::new(Value::Sum(count), Unit::Count));
+        }
+    }
+
+    /// The scenario's metrics that name a series, a label or a queue which the components turned out not to have.
+    pub async fn mismatches(&self, scenario: &Scenario) -> Vec<(String, Mismatch)> {
+        let mut found = Vec::new();
+        for (name, metric) in &scenario.metrics {
+            let selectors = metric.selectors();
+            let is_absent = selectors.iter().all(|selector| self.series.borrow().window(selector).is_none());
+            let Some(selector) = selectors.first().filter(|_| is_absent) else { continue };
+            if let Some(scraper) = self.scrapers.iter().find(|it| it.source == selector.source && it.was_read()) {
+                found.extend(scraper.mismatch(selector).await.map(|mismatch| (name.clone(), mismatch)));
+            }
+        }
+        // Other clusters hide some components, and their queues with them.
+        let queues = self.queues.borrow();
+        for name in self
+            .named
+            .iter()
+            .filter(|name| name.starts_with("queue_") && !self.shared && !scenario.metrics.contains_key(*name))
+        {
+            if !queues.iter().any(|queue| name.starts_with(&format!("{queue}_"))) {
+                let sentence = format!("no component has that queue; {}", suggest_nearest(name, &*queues));
+                found.push((name.clone(), Mismatch { sentence, is_mistake: false }));
+            }
+        }
+        found
     }
 
     fn count_own(&self) -> [u64; 2] {
@@ -148,7 +206,7 @@ impl Collectors {
     }
 
     /// The apiserver's count of requests is exact only if nobody else uses it, and all the harness's were answered.
-    pub fn qualifier(&self, selector: &Selector) -> Option<Qualifier> {
+    fn qualifier(&self, selector: &Selector) -> Option<Qualifier> {
         let inexact = self.shared || self.count_own()[1] > self.own_requests.get()[1];
         (inexact && selector.metric == REQUESTS).then_some(Qualifier::Approximate).or(self.doubt(&selector.source))
     }

@@ -11,9 +11,12 @@ use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 
 use self::guards::Guards;
-use super::{collectors::Collectors, trial::Trial};
+use super::{collectors::Collectors, old_etcd, target::Target, trial::Trial};
 use crate::{
+    analysis::checks,
+    collect::scrape::Mismatch,
     measure::{
+        catalogue::Meaning,
         derived::PhaseFigures,
         figures::{Figure, Figures},
         notes::{Notes, Shortfall},
@@ -24,7 +27,7 @@ use crate::{
         spec::{Phase, Scenario},
     },
     units::Span,
-    workload::{Generator, Job, site::Site, stage::Stage},
+    workload::{Generator, Job, causes, site::Site, stage::Stage},
 };
 
 const SAMPLE_EVERY: Duration = Duration::from_millis(250);
@@ -68,6 +71,7 @@ impl<'a> Phases<'a> {
             ended = self.run_phases() => ended,
         };
         self.add_limits(whole);
+        self.note_mismatches().await?;
         let all = self.derive(&[ALL_PHASES], &self.measured);
         self.trial.session.recorder.summary(ALL_PHASES, &all)?;
         self.failures.extend(guards.overrule(outcome).err().map(|error| format!("{error:#}")));
@@ -90,7 +94,19 @@ impl<'a> Phases<'a> {
         (Ok(()), whole)
     }
 
-    /// Whether a guard tripped, and the size of the last step that ran to its end.
+    /// A metric that can match nothing is no answer if it is misspelt, or if a check or the comparison rests on it.
+    async fn note_mismatches(&self) -> Result<()> {
+        let mismatches = self.halt.run_until_cancelled(self.collectors.mismatches(self.scenario)).await;
+        let decisive = self.scenario.decisive_metrics();
+        self.trial.session.recorder.update_trial(|trial| {
+            for (name, Mismatch { sentence, is_mistake }) in mismatches.unwrap_or_default() {
+                trial.warnings.push(format!("`{name}` is absent: {sentence}"));
+                trial.unmatched.extend((is_mistake || decisive.contains(name.as_str())).then_some(name));
+            }
+        })
+    }
+
+    /// Whether a guard tripped, and the size of the last step before any failed a check or did not run to its end.
     fn add_limits(&mut self, whole: usize) {
         if self.guards.are_on() {
             self.measured.add("guard_tripped", Figure::count(self.guards.finding().is_some().into()).of_samples(1));
@@ -99,7 +115,9 @@ impl<'a> Phases<'a> {
         if sizes(&self.scenario.phases).next().is_some() {
             let (done, rest) = self.scenario.phases.split_at(whole);
             let unfinished = sizes(rest).next();
-            let healthy = sizes(done).rfind(|size| Some(*size) != unfinished).unwrap_or_default();
+            let failed = self.trial.session.recorder.read(checks::first_unhealthy_step);
+            let unfinished = unfinished.into_iter().chain(failed).min();
+            let healthy = sizes(done).rfind(|size| unfinished.is_none_or(|limit| *size < limit)).unwrap_or_default();
             let figure = Figure::count(healthy).of_samples(1).higher_is_better();
             self.measured.add("steps_healthy", figure.qualified(unfinished.is_none().then_some(Qualifier::AtLeast)));
         }
@@ -181,17 +199,14 @@ impl<'a> Phases<'a> {
         let (recorder, halted) = (&self.trial.session.recorder, self.halt.is_cancelled());
         let timed_out = end >= start + phase.timeout.unwrap_or_default().0 && stage.stop.is_cancelled();
         figures.add("duration", Figure::seconds(end - start));
-        self.site.close_phase(end, &mut figures, &mut notes);
+        let stuck = self.site.close_phase(end, &mut figures, &mut notes);
         self.collectors
             .end_phase(end - start, if halted { HURRY } else { Duration::MAX }, &mut figures, &mut notes)
             .await;
+        self.halt.run_until_cancelled(causes::explain(&self.site.admin, &stuck, &mut notes)).await;
         let names = [phase.name.as_str(), &phase.written_name];
         for (name, metric) in self.scenario.metrics.iter().filter(|(_, metric)| metric.is_measured_in(&names)) {
-            let reduced =
-                metric.reduce(&self.collectors.series.borrow(), |selector| self.collectors.qualifier(selector));
-            if let Some(figure) = reduced {
-                figures.add(name, figure);
-            }
+            self.collectors.reduce(name, metric, &mut figures);
         }
 
         recorder.series(&phase.name, origin, self.collectors.series.borrow_mut().take_points())?;
@@ -219,16 +234,22 @@ impl<'a> Phases<'a> {
 
     fn file_notes(&mut self, phase: &Phase, mut notes: Notes, end_s: f64, timed_out: bool) -> Result<()> {
         let in_phase = |sentence: &String| format!("phase {}: {sentence}", phase.name);
-        let variant = self.trial.variant.record.family();
+
         // What a guard cut short is no failure of its own.
         let stopped = self.guards.finding().is_some();
-        for Shortfall { metric, sentence } in std::mem::take(&mut notes.shortfalls) {
-            let expected = self.scenario.checks.iter().any(|check| {
-                let covers_phase = check.phase == phase.name || (check.phase == ALL_PHASES && phase.measure);
-                check.metric == metric && covers_phase && check.variant.as_ref().is_none_or(|name| name == variant)
+        for Shortfall { metrics, sentence } in std::mem::take(&mut notes.shortfalls) {
+            let expected = self.trial.session.recorder.read(|run, _| {
+                checks::deciding(run, &self.trial.variant.record).any(|check| {
+                    let covers_phase = [&phase.name, &phase.written_name].contains(&&check.phase)
+                        || (check.phase == ALL_PHASES && phase.measure);
+                    metrics.contains(&check.metric) && covers_phase
+                })
             });
             if expected || stopped { notes.warnings.push(sentence) } else { self.failures.push(in_phase(&sentence)) }
         }
+        let named = self.scenario.named_metrics();
+        let absences = notes.absences.iter().filter(|(start, _)| named.iter().any(|name| name.starts_with(start)));
+        notes.warnings.extend(absences.map(|(_, sentence)| sentence.clone()));
         // How fast set-up went is not what the trial measures.
         if phase.measure {
             notes.warnings.append(&mut notes.slow);
@@ -251,6 +272,9 @@ impl<'a> Phases<'a> {
     /// A phase's figures, with the scenario's own metrics worked out from them.
     fn derive(&self, names: &[&str], figures: &Figures) -> IndexMap<String, Figure> {
         let mut all = figures.flatten();
+        if let Target::Local(binaries) = &self.trial.target {
+            old_etcd::mark(binaries, &mut all);
+        }
         for (name, metric) in &self.scenario.metrics {
             let figure = match &metric.phase {
                 _ if metric.is_measured_in(names) => metric.finish(name, &all, &self.earlier),
@@ -261,6 +285,11 @@ impl<'a> Phases<'a> {
             };
             all.shift_remove(name);
             all.extend(figure.map(|figure| (name.clone(), figure)));
+        }
+        for (name, Figure { metric, .. }) in all.iter().filter(|_| cfg!(debug_assertions)) {
+            let declared = self.trial.variant.catalogue.find_in(names[0], name).ok();
+            let agrees = |it: Meaning| it.better == metric.better && it.unit.is_none_or(|unit| unit == metric.unit);
+            assert!(declared.is_some_and(agrees), "{name} is measured as {metric:?}, and declared as {declared:?}");
         }
         all
     }

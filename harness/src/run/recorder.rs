@@ -105,6 +105,8 @@ impl Recorder {
         };
         let rows: Vec<_> = figures.iter().filter_map(row).collect();
         self.writer.borrow_mut().append_summary(&rows)?;
+        // It reaches the disk with the next change, and so never before the rows do.
+        self.run.borrow_mut().trials.last_mut().into_iter().for_each(|trial| trial.rows += rows.len());
         self.summary.borrow_mut().extend(rows);
         Ok(())
     }

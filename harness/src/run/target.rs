@@ -16,12 +16,13 @@ use crate::{
         process::Process,
     },
     collect::{
+        processes::{CPU, RSS},
         profiles::{Asked, Subject},
         source::Source,
     },
     results::record,
     scenario::{
-        component::{APISERVER, CONTROLLER_MANAGER, SCHEDULER},
+        component::{APISERVER, CONTROLLER_MANAGER, ETCD, SCHEDULER},
         plan::Variant,
         spec::Scenario,
     },
@@ -97,6 +98,12 @@ impl Cluster {
         for name in [CONTROLLER_MANAGER, SCHEDULER, APISERVER] {
             metrics
                 .extend(plane.client(name).await?.map(|client| (name.to_owned(), Source::Path(client, METRICS_PATH))));
+        }
+        let selectors = scenario.selectors();
+        if scenario.scrape.contains_key(ETCD)
+            || selectors.iter().any(|it| it.source == ETCD && ![CPU, RSS].contains(&it.metric.as_str()))
+        {
+            metrics.push((ETCD.to_owned(), Source::Ports(vec![plane.etcd_port()?])));
         }
         let mut cluster = Self {
             load: admin.as_user_of(&read_kubeconfig(Some(plane.load_kubeconfig()), None).await?).await?,

@@ -14,6 +14,7 @@ use super::{
     Session,
     attached::Attached,
     collectors::Collectors,
+    old_etcd,
     phase::{Phases, guards::Guards},
     target::{Cluster, Target},
 };
@@ -27,7 +28,7 @@ use crate::{
     results::record::Status,
     scenario::plan::Variant,
     simulator::{self, Simulator},
-    workload::{confine::Confinement, requests::workers::Crew, site::Site},
+    workload::{requests::workers::Crew, site::Site},
 };
 
 /// How long a request's failure waits to be explained by a component's death.
@@ -79,7 +80,12 @@ impl Trial<'_> {
 
     async fn run_on(&self, cluster: &Cluster, created: Rc<Created>, folder: PathBuf) -> Result<()> {
         let Session { recorder, signals, progress, options, .. } = self.session;
-        recorder.update_trial(|trial| trial.components.clone_from(&cluster.components))?;
+        recorder.update_trial(|trial| {
+            trial.components.clone_from(&cluster.components);
+            if let Target::Local(binaries) = self.target {
+                trial.invalid.extend(old_etcd::objection(binaries, &self.variant.needs));
+            }
+        })?;
         let (site, simulating) = self.site(cluster, created, folder);
         let halt = signals.first.child_token();
         let guards = Guards::new(self.variant.scenario.guards.as_ref(), cluster, &halt);
@@ -137,13 +143,7 @@ impl Trial<'_> {
             ),
             created,
             discovery: Discovery::default(),
-            confinement: Confinement {
-                owner,
-                own_cluster,
-                borrowed: borrowed.is_some(),
-                simulated_nodes: needs.simulated_nodes,
-                nodes_start_late: !scenario.simulator.node_start.0.is_zero(),
-            },
+            confinement: scenario.confinement(needs, owner, own_cluster, borrowed.is_some()),
             simulator,
             kubeconfig: cluster.kubeconfig.clone(),
             pool: attached.and_then(|attached| attached.pool.clone()),
@@ -170,7 +170,9 @@ impl Trial<'_> {
         }
         let Some(simulator) = &site.simulator else { return Ok(()) };
         if needs.volumes {
-            simulator.run_provisioner(&site.hub).await?;
+            // A scenario's own controller may be the provisioner of its own classes.
+            let stands_in = site.confinement.own_cluster && scenario.controllers.is_empty();
+            simulator.run_provisioner(&site.hub, needs.classes.provisioned.iter().filter(|_| stands_in)).await?;
         }
         if needs.simulated_nodes {
             simulator.run_nodes(&site.hub).await?;

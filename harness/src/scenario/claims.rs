@@ -2,13 +2,11 @@
 //!
 //! These are stored in `run.json`, so that reports need no scenario file. Add fields; never rename one.
 
-use std::collections::BTreeMap;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    measure::series::Selector,
+    measure::{labels::Labels, series::Selector},
     units::{Amount, Unit},
 };
 
@@ -32,6 +30,7 @@ pub struct Upstream {
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Check {
     pub metric: String,
+    /// The name of a repeated phase stands for each of its steps.
     #[serde(default = "all_phases")]
     pub phase: String,
     /// Without it, the check holds for every variant.
@@ -91,9 +90,8 @@ pub struct Plot {
     /// A name ending in `_total` is drawn as its rate.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub series: Option<String>,
-    /// Series that have all these labels are added up.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub labels: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    pub labels: Labels,
     /// In place of `source` and `series`: draws this metric against the step of repeated phases.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub metric: Option<String>,

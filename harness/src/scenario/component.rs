@@ -171,6 +171,13 @@ impl ControlPlane {
         component.with_context(|| format!("the {name} does not run here"))?.set(setting, value, base)
     }
 
+    /// Whether a flag or a variable names a feature that needs an etcd which reports a watch's progress.
+    pub fn sets_watch_cache_gates(&self) -> bool {
+        let settings = self.components().flat_map(|(_, component)| component.flags.iter().chain(&component.env));
+        let mut texts = settings.flat_map(|(name, value)| [name, value]);
+        texts.any(|text| text.contains("WatchList") || text.contains("ConsistentListFromCache"))
+    }
+
     /// Whether etcd waits for the disk before it answers a write.
     pub fn fsyncs(&self) -> bool {
         self.etcd.flags.get(NO_FSYNC_FLAG).is_none_or(|value| value == "false")

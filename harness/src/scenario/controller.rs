@@ -149,6 +149,7 @@ impl Controller {
         let account = self.planned.manifests.choose_account(name, self.service_account.as_deref());
         self.planned.account = account.map_err(|error| place.at("service-account").error(error))?;
         outline.needs.controller(&self.planned);
+        outline.rewrites.extend(self.planned.manifests.rewrites(name, outline.own_cluster));
         let Planned { program, account, manifests, .. } = &self.planned;
         let program = match program {
             Program::Binary(path) => path.display().to_string(),

@@ -12,6 +12,7 @@ use crate::input::{
     expand::{self, Treat, Variables},
     place::Place,
     read_text,
+    template::Position,
     yaml::{self, Dialect},
 };
 
@@ -76,6 +77,11 @@ fn fill(part: &Value, place: &Place, variables: &Variables) -> Result<Value> {
         }
         // A template is filled in for each object. Its path is filled in now.
         [.., key] if key == "template" && value.as_str().is_none_or(|text| text.contains('\n')) => Treat::Skip,
+        [.., workload, key]
+            if workload == "scale" && key == "replicas" && value.as_str().is_some_and(Position::is_in) =>
+        {
+            Treat::Skip
+        }
         _ => Treat::Typed,
     };
     let mut filled = part.clone();

@@ -18,10 +18,14 @@ use super::{
     variant::{self, Asked, Assignment, Setting, VariantFlag},
     venue::Venue,
 };
-use crate::{input::expand::as_text, results::record, workload::needs::Needs};
+use crate::{input::expand::as_text, measure::catalogue::Catalogue, results::record, workload::needs::Needs};
 
 /// The key of `cluster` that switches the audit log on.
 const AUDIT: &str = "audit";
+
+/// The name of the one variant of a scenario that has none, and of the one on a cluster that cannot be varied.
+pub(super) const LONE_VARIANT: &str = "default";
+pub(super) const VARIANT_OF_CLUSTER: &str = "cluster";
 
 /// What the command line says about a scenario.
 #[derive(Clone, Debug, Default)]
@@ -32,6 +36,9 @@ pub struct Choices {
     pub venue: Venue,
     pub workers: Option<NonZeroU32>,
     pub audit: bool,
+    pub gate: bool,
+    /// Whether it runs inside one namespace of the user's.
+    pub borrows_namespace: bool,
 }
 
 pub struct Plan {
@@ -49,6 +56,7 @@ pub struct Variant {
     /// That of the scenario's `cluster`, wherever it runs.
     pub kubernetes: Build,
     pub needs: Needs,
+    pub catalogue: Catalogue,
     /// What it does, phase by phase.
     outline: Vec<String>,
 }
@@ -147,9 +155,9 @@ fn ask(file: &File, scenario: &Scenario, choices: &Choices) -> Result<Vec<Asked>
         let sets_control_plane =
             |asked: &Asked| asked.settings.iter().any(|it| it.param().is_none() && !is_controllers(it));
         if !choices.venue.is_configurable() && (asked.is_empty() || asked.iter().any(sets_control_plane)) {
-            asked = vec![Asked::new("cluster", Vec::new())];
+            asked = vec![Asked::new(VARIANT_OF_CLUSTER, Vec::new())];
         } else if asked.is_empty() {
-            asked.push(Asked::new("default", Vec::new()));
+            asked.push(Asked::new(LONE_VARIANT, Vec::new()));
         }
     }
     let Some(Assignment { key, value }) = &choices.sweep else { return Ok(asked) };
@@ -193,11 +201,12 @@ impl Variant {
         if choices.venue != Venue::LOCAL {
             scenario.guards.get_or_insert_default();
         }
-        let Validated { needs, outline } = validate(&mut scenario, file, choices.workers)?;
+        let Validated { mut needs, outline, catalogue } = validate(&mut scenario, file, choices)?;
         refuse_shared_account(file, &scenario)?;
         // It is worked out on a named cluster too, so that a file is as valid on one as on the other.
         let mut plane = control_plane(file, &scenario, &needs, choices.venue, &for_plane)?;
         plane.audit |= choices.audit;
+        needs.watch_cache |= plane.sets_watch_cache_gates();
         refuse_venue(choices.venue, &scenario, &needs)?;
 
         let values = params.values();
@@ -213,6 +222,7 @@ impl Variant {
             plane: choices.venue.is_configurable().then_some(plane),
             kubernetes,
             needs,
+            catalogue,
             outline,
         })
     }

@@ -5,24 +5,25 @@ pub mod steps;
 
 use std::num::NonZeroU32;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use self::{guards::Guards, steps::Step};
 use super::{
-    claims::{Check, Compare, Plot, Upstream},
+    claims::{Check, Compare, Plot, Upstream, split_phase},
     controller::Controller,
     observed::Observed,
     venue::Cloud,
 };
 use crate::{
+    api::created::Owner,
     input::place::Place,
-    measure::derived::Derived,
+    measure::{derived::Derived, series::Selector},
     simulator,
     units::Span,
-    workload::{Workload, fleet::Fleet},
+    workload::{Workload, confine::Confinement, fleet::Fleet, needs::Needs},
 };
 
 /// A planebench scenario.
@@ -72,6 +73,50 @@ pub struct Scenario {
     pub checks: Vec<Check>,
     #[serde(default)]
     pub plots: Vec<Plot>,
+}
+
+impl Scenario {
+    /// The series that its metrics and plots name.
+    pub fn selectors(&self) -> Vec<Selector> {
+        self.metrics.values().flat_map(Derived::selectors).chain(self.plots.iter().filter_map(Plot::selector)).collect()
+    }
+
+    /// The metrics that its checks and its comparison rest on, with those that they are made from.
+    pub fn decisive_metrics(&self) -> IndexSet<&str> {
+        let compared = self.compare.metrics.iter().map(|reference| split_phase(reference).1);
+        let mut names: IndexSet<_> = self.checks.iter().map(|check| check.metric.as_str()).chain(compared).collect();
+        // A metric comes after those that it is made from.
+        for (name, metric) in self.metrics.iter().rev() {
+            if names.contains(name.as_str()) {
+                names.extend(metric.references().map(|reference| split_phase(reference).1));
+            }
+        }
+        names
+    }
+
+    /// The same and all others that it mentions.
+    pub fn named_metrics(&self) -> Vec<String> {
+        let plotted = self.plots.iter().filter_map(|plot| plot.metric.as_deref());
+        let others = self
+            .metrics
+            .values()
+            .flat_map(Derived::references)
+            .chain(plotted)
+            .map(|reference| split_phase(reference).1);
+        self.decisive_metrics().into_iter().chain(others).map(String::from).collect()
+    }
+
+    /// How a trial's objects are kept to itself. `borrowed` says whether they go into a namespace of the user's.
+    pub fn confinement(&self, needs: &Needs, owner: Owner, own_cluster: bool, borrowed: bool) -> Confinement {
+        Confinement {
+            owner,
+            own_cluster,
+            borrowed,
+            simulated_nodes: needs.simulated_nodes,
+            nodes_start_late: !self.simulator.node_start.0.is_zero(),
+            classes: needs.classes.clone(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

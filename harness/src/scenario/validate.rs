@@ -1,45 +1,49 @@
 //! Finds a scenario's mistakes before anything starts, and lets each workload plan itself.
 
-use std::{num::NonZeroU32, time::Duration};
+mod references;
 
-use anyhow::{Result, bail, ensure};
+use std::time::Duration;
+
+use anyhow::Result;
 use indexmap::IndexSet;
 
+use self::references::Names;
 use super::{
-    claims::{ALL_PHASES, Check, Plot, split_phase},
+    claims::ALL_PHASES,
     component::{APISERVER, CONTROLLER_MANAGER, ETCD, HARNESS, SCHEDULER},
     file::File,
+    plan::Choices,
     spec::{Phase, Scenario},
+    venue::Venue,
 };
 use crate::{
-    collect::{
-        processes::HOST,
-        scrape::{REQUEST_LABELS, REQUESTS},
-    },
-    input::{place::Place, suggest},
-    measure::{figures::metric_name, series::Selector},
-    simulator::{NODES, SIMULATOR},
-    units::Span,
+    api::created::Owner,
+    collect::{processes::HOST, standard},
+    load::lifecycle::Tracker,
+    measure::catalogue::{Catalogue, Meaning},
+    simulator::{self, NODES, SIMULATOR},
+    units::{Span, Unit},
     workload::{Generator, Workload, needs::Needs, outline::Outline},
 };
 
 /// What a phase may take beyond its schedules, unless it has a `timeout`.
 const USUAL_PATIENCE: Duration = Duration::from_mins(10);
-const SCRAPED: [&str; 3] = [APISERVER, CONTROLLER_MANAGER, SCHEDULER];
+const COMPONENTS: [&str; 4] = [ETCD, APISERVER, CONTROLLER_MANAGER, SCHEDULER];
 
 pub struct Validated {
     pub needs: Needs,
     /// The plan's lines.
     pub outline: Vec<String>,
+    pub catalogue: Catalogue,
 }
 
-pub fn validate(scenario: &mut Scenario, file: &File, workers: Option<NonZeroU32>) -> Result<Validated> {
+pub fn validate(scenario: &mut Scenario, file: &File, choices: &Choices) -> Result<Validated> {
     let top = &file.place;
     let mut outline = Outline::new(&file.folder, &scenario.params);
-    [ETCD, HARNESS, HOST, SIMULATOR].iter().chain(&SCRAPED).for_each(|name| outline.reserve(name));
-    outline.components.extend([ETCD].iter().chain(&SCRAPED).map(|name| (*name).to_owned()));
+    [HARNESS, HOST, SIMULATOR].iter().chain(&COMPONENTS).for_each(|name| outline.reserve(name));
+    outline.components.extend(COMPONENTS.map(String::from));
     outline.components.extend(scenario.controllers.keys().cloned());
-    outline.workers = workers;
+    (outline.workers, outline.own_cluster) = (choices.workers, choices.venue == Venue::LOCAL);
     outline.needs.local_only.extend(scenario.local_only.clone());
     for name in scenario.observe.keys() {
         outline.place = top.at("observe").at(name);
@@ -81,17 +85,24 @@ pub fn validate(scenario: &mut Scenario, file: &File, workers: Option<NonZeroU32
         }
         written.insert(phase.written_name.clone());
     }
+    let catalogue = declare(scenario, &outline.components);
     scenario.phases.retain(|phase| phase.when);
     if !scenario.phases.iter().any(|phase| phase.measure) {
         return Err(top.at("phases").error("a scenario needs at least one measured phase"));
     }
     outline.needs.conclude(scenario.simulator.provision);
-    Names { phases, written, sources: outline.sources }.check_references(scenario, top)?;
-    Ok(Validated { needs: outline.needs, outline: lines })
+    let owner = Owner { run: "RUN".to_owned(), trial: "TRIAL".to_owned() };
+    let confinement = scenario.confinement(&outline.needs, owner, outline.own_cluster, choices.borrows_namespace);
+    let rewrites = outline.examples.iter().flat_map(|example| example.rewrites(&confinement));
+    lines.extend(rewrites.chain(std::mem::take(&mut outline.rewrites)).collect::<IndexSet<_>>());
+    let mut names = Names { phases, written, sources: outline.sources, components: outline.components, catalogue };
+    names.check_references(scenario, top, choices)?;
+    Ok(Validated { needs: outline.needs, outline: lines, catalogue: names.catalogue })
 }
 
 fn plan_phase(phase: &mut Phase, outline: &mut Outline) -> Result<Vec<String>> {
     (outline.phase, outline.length, outline.ends) = (outline.phase + 1, Duration::ZERO, false);
+    outline.measured = phase.measure;
     let mut workloads: Vec<_> = std::mem::take(&mut phase.workloads).into_iter().enumerate().collect();
     workloads.sort_by_key(|(_, workload)| !workload.makes_objects());
     let mut lines = Vec::new();
@@ -118,92 +129,22 @@ fn plan_phase(phase: &mut Phase, outline: &mut Outline) -> Result<Vec<String>> {
     Ok(lines)
 }
 
-/// What metrics, checks and plots may refer to. Which metrics exist is known only after a run.
-struct Names {
-    phases: IndexSet<String>,
-    /// The same and the names of repeated phases, which in a scenario's metrics stand for each step.
-    written: IndexSet<String>,
-    sources: IndexSet<String>,
-}
-
-fn known<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a String> + Clone) -> Result<()> {
-    ensure!(
-        known.clone().into_iter().any(|other| other == name),
-        "there is no {what} `{name}`; {}",
-        suggest(name, known)
-    );
-    Ok(())
-}
-
-impl Names {
-    fn check_references(&self, scenario: &Scenario, top: &Place) -> Result<()> {
-        for (position, (name, metric)) in scenario.metrics.iter().enumerate() {
-            let checked = || {
-                ensure!(metric_name(name) == *name, "a metric's name has letters, digits and `_` only");
-                metric.validate()?;
-                metric.phase.iter().try_for_each(|phase| known("phase", phase, &self.written))?;
-                metric.selectors().iter().try_for_each(|selector| self.selector(selector))?;
-                metric.references().try_for_each(|reference| {
-                    let defined_later =
-                        scenario.metrics.get_index_of(split_phase(reference).1).is_some_and(|at| at >= position);
-                    ensure!(!defined_later, "`{reference}` must be defined before the metric that uses it");
-                    split_phase(reference).0.map_or(Ok(()), |phase| known("phase", phase, &self.written))
-                })
-            };
-            checked().map_err(|error| top.at("metrics").at(name).error(error))?;
-        }
-        for (position, check) in scenario.checks.iter().enumerate() {
-            self.check(check).map_err(|error| top.at("checks").at(position).error(error))?;
-        }
-        for (position, plot) in scenario.plots.iter().enumerate() {
-            self.plot(plot).map_err(|error| top.at("plots").at(position).error(error))?;
-        }
-        for (source, interval) in &scenario.scrape {
-            let place = top.at("scrape").at(source);
-            let scraped: Vec<_> = SCRAPED
-                .map(String::from)
-                .into_iter()
-                .chain(scenario.controllers.keys().chain(scenario.observe.keys()).cloned())
-                .collect();
-            known("scraped component", source, &scraped).map_err(|error| place.error(error))?;
-            if interval.0 < Duration::from_millis(100) {
-                return Err(place.error("the least interval is 100ms"));
-            }
-        }
-        let tolerance = scenario.compare.tolerance.value;
-        if !(tolerance > 0.0 && tolerance < 1.0) {
-            return Err(top.at("compare").at("tolerance").error("a tolerance lies between 0% and 100%, as in 10%"));
-        }
-        let compared = scenario.compare.metrics.iter().try_for_each(|reference| self.metric(reference));
-        compared.map_err(|error| top.at("compare").at("metrics").error(error))
+/// Every metric but the scenario's own. A phase that is switched off counts, so that a parameter cannot make a name wrong.
+fn declare(scenario: &Scenario, components: &IndexSet<String>) -> Catalogue {
+    let mut catalogue = Catalogue::default();
+    catalogue.add("duration", Meaning::lower(Unit::Seconds));
+    catalogue.add_costs("guard", "tripped");
+    catalogue.add_successes("steps", "healthy");
+    standard::declare(components.iter().map(String::as_str), &mut catalogue);
+    simulator::declare(&mut catalogue);
+    if scenario.nodes.is_some() {
+        Tracker::declare(NODES, Some(&[]), &mut catalogue);
     }
-
-    fn metric(&self, reference: &str) -> Result<()> {
-        split_phase(reference).0.map_or(Ok(()), |phase| known("phase", phase, &self.phases))
+    for phase in &scenario.phases {
+        let names = [phase.name.clone(), phase.written_name.clone()];
+        catalogue.in_phase(names.into_iter().chain(phase.measure.then(|| ALL_PHASES.to_owned())), |catalogue| {
+            phase.workloads.iter().for_each(|workload| workload.declare(catalogue));
+        });
     }
-
-    fn selector(&self, selector: &Selector) -> Result<()> {
-        known("component or workload", &selector.source, &self.sources)?;
-        let labels = selector.labels.keys().filter(|_| selector.metric == REQUESTS);
-        labels.into_iter().try_for_each(|label| known("kept label", label, &REQUEST_LABELS.map(String::from)))
-    }
-
-    fn check(&self, check: &Check) -> Result<()> {
-        known("phase", &check.phase, &self.phases)?;
-        ensure!(check.min.or(check.max).is_some(), "a check needs a `min`, a `max` or both");
-        ensure!(check.min.zip(check.max).is_none_or(|(min, max)| min.value <= max.value), "`min` is above `max`");
-        ensure!(
-            check.relative_to.is_none() || check.relative_to != check.variant,
-            "`relative-to` must name another variant"
-        );
-        Ok(())
-    }
-
-    fn plot(&self, plot: &Plot) -> Result<()> {
-        match (plot.selector(), &plot.metric) {
-            (Some(selector), None) => self.selector(&selector),
-            (None, Some(_)) if plot.source.is_none() && plot.series.is_none() => Ok(()),
-            _ => bail!("a plot needs either `source` and `series`, or `metric`"),
-        }
-    }
+    catalogue
 }

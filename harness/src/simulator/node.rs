@@ -3,8 +3,9 @@
 use std::{cell::Cell, collections::HashMap, rc::Rc, time::Duration};
 
 use http::StatusCode;
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::{Lane, Simulator, is_worth_retrying, pod};
 use crate::api::{
@@ -38,6 +39,8 @@ pub(super) struct Node {
     /// Whether the watch last showed it Ready.
     shown_ready: Cell<bool>,
     gone: Cell<bool>,
+    /// When the watch last showed it.
+    seen: Cell<Instant>,
     lease_version: Cell<Option<u64>>,
     renewing: Cell<bool>,
     /// Another program made it, and may wait for a further event. A new kubelet reports again within seconds.
@@ -67,8 +70,8 @@ impl Chore {
 #[derive(Default)]
 pub(super) struct Nodes {
     by_name: HashMap<Rc<str>, Rc<Node>>,
-    /// Work for pods whose node is down, or has not been seen yet.
-    parked: HashMap<Box<str>, Vec<pod::Chore>>,
+    /// By node and then by pod: work for pods whose node is down, or has not been seen yet.
+    parked: HashMap<Box<str>, IndexMap<String, pod::Chore>>,
     lost: IndexSet<Rc<str>>,
 }
 
@@ -82,7 +85,15 @@ impl Nodes {
     }
 
     pub fn park(&mut self, node: &str, chore: pod::Chore) {
-        self.parked.entry(node.into()).or_default().push(chore);
+        self.parked.entry(node.into()).or_default().insert(chore.uid.clone(), chore);
+    }
+
+    /// Drops the work that waits for a pod that is gone.
+    pub fn unpark_pod(&mut self, uid: &str) {
+        self.parked.retain(|_, chores| {
+            chores.swap_remove(uid);
+            !chores.is_empty()
+        });
     }
 
     pub fn take_lost(&mut self) -> IndexSet<Rc<str>> {
@@ -141,9 +152,18 @@ impl Simulator {
         }
         let ready = event.object.status::<Status<'_>>().is("Ready");
         let Some(node) = known.filter(|node| !node.gone.get()) else { return self.adopt(&event.object, ready) };
+        node.seen.set(event.at);
         if node.shown_ready.replace(ready) && !ready && node.health.get() == Health::Ready {
             self.nodes.borrow_mut().lost.insert(node.name.clone());
             self.queue_node(Lane::NodeNow, Chore::Report { node, transition: true });
+        }
+    }
+
+    pub(super) fn nodes_relisted(&self, began: Instant) {
+        let Nodes { by_name, parked, .. } = &mut *self.nodes.borrow_mut();
+        for (name, node) in by_name.extract_if(|_, node| node.seen.get() < began) {
+            node.gone.set(true);
+            parked.remove(&*name);
         }
     }
 
@@ -156,6 +176,7 @@ impl Simulator {
             health: Health::Ready.into(),
             shown_ready: ready.into(),
             gone: false.into(),
+            seen: Instant::now().into(),
             lease_version: None.into(),
             renewing: false.into(),
             is_foreign: object.metadata.labels.trial.is_empty(),
@@ -181,7 +202,7 @@ impl Simulator {
 
     fn unpark(&self, name: &str) {
         let parked = self.nodes.borrow_mut().parked.remove(name);
-        parked.into_iter().flatten().for_each(|chore| self.queue_pod(chore));
+        parked.into_iter().flatten().for_each(|(_, chore)| self.queue_pod(chore));
     }
 
     fn queue_node(&self, lane: Lane, chore: Chore) {

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::{Lane, Simulator, is_worth_retrying};
 use crate::api::{
@@ -17,6 +18,8 @@ use crate::api::{
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Step {
     Start,
+    /// Its containers are ready, and its readiness gates decide whether it is.
+    SetReady(bool),
     Complete,
     Remove,
 }
@@ -26,14 +29,18 @@ pub(super) struct Chore {
     step: Step,
     namespace: String,
     name: String,
-    uid: String,
+    pub uid: String,
     spec: Spec,
+    /// Whether all its readiness gates were True.
+    gates_open: bool,
+    /// Its generation, where its status says which one it is about.
+    generation: Option<i64>,
 }
 
-/// The step under way for each pod, by UID, so that a second event does not cause a second request.
+/// The step under way for each pod and when it was last seen, by UID, so that a second event does not cause a second request.
 /// A pod that is running quietly has no entry.
 #[derive(Default)]
-pub(super) struct Pods(HashMap<Box<str>, Step>);
+pub(super) struct Pods(HashMap<Box<str>, (Step, Instant)>);
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -41,6 +48,19 @@ struct Spec {
     node_name: String,
     containers: Vec<Container>,
     init_containers: Vec<Container>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Gates<'a> {
+    #[serde(borrow)]
+    readiness_gates: Vec<Gate<'a>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Gate<'a> {
+    condition_type: &'a str,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -54,26 +74,42 @@ impl Simulator {
     pub(super) fn observe_pod(&self, event: &Event<'_>) {
         let (object, metadata) = (&event.object, &event.object.metadata);
         let status: Status<'_> = object.status();
+        let gates = object.spec::<Gates<'_>>().readiness_gates;
+        let gates_open = gates.iter().all(|gate| status.is(gate.condition_type));
+        let generation = status.observed_generation.and(metadata.generation);
+        let is_job = metadata.owner_references.iter().any(|owner| owner.kind == "Job");
         let step = match &*status.phase {
             _ if event.deleted => None,
             _ if object.is_terminating() => Some(Step::Remove),
             "Succeeded" | "Failed" => None,
-            _ if !status.is("Ready") => Some(Step::Start),
-            _ => metadata.owner_references.iter().any(|owner| owner.kind == "Job").then_some(Step::Complete),
+            _ if !status.is(if gates.is_empty() { "Ready" } else { "ContainersReady" }) => Some(Step::Start),
+            _ if status.is("Ready") != gates_open || status.observed_generation < generation => {
+                Some(Step::SetReady(gates_open))
+            }
+            _ => is_job.then_some(Step::Complete),
         };
         let under_way = &mut self.pods.borrow_mut().0;
         let Some(step) = step else {
-            under_way.remove(metadata.uid);
+            if under_way.remove(metadata.uid).is_some() && event.deleted {
+                self.nodes.borrow_mut().unpark_pod(metadata.uid);
+            }
             return;
         };
-        if under_way.get(metadata.uid) == Some(&step) {
+        if let Some((_, seen)) = under_way.get_mut(metadata.uid).filter(|(earlier, _)| *earlier == step) {
+            *seen = event.at;
             return;
         }
         let spec: Spec = object.spec();
         if !spec.node_name.is_empty() {
-            under_way.insert(metadata.uid.into(), step);
+            under_way.insert(metadata.uid.into(), (step, event.at));
             let (namespace, name, uid) = (metadata.namespace.into(), metadata.name.to_string(), metadata.uid.into());
-            self.queue_pod(Chore { step, namespace, name, uid, spec });
+            self.queue_pod(Chore { step, namespace, name, uid, spec, gates_open, generation });
+        }
+    }
+
+    pub(super) fn pods_relisted(&self, began: Instant) {
+        for (uid, _) in self.pods.borrow_mut().0.extract_if(|_, (_, seen)| *seen < began) {
+            self.nodes.borrow_mut().unpark_pod(&uid);
         }
     }
 
@@ -83,6 +119,7 @@ impl Simulator {
         }
         let lane = match chore.step {
             Step::Start => Lane::PodStart,
+            Step::SetReady(_) => Lane::PodNow,
             Step::Complete => Lane::JobRun,
             Step::Remove => Lane::PodStop,
         };
@@ -90,9 +127,10 @@ impl Simulator {
     }
 
     pub(super) async fn do_pod_chore(&self, chore: &Chore) -> Result<(), Failure> {
-        let Chore { step, namespace, name, uid, spec } = chore;
+        let Chore { step, namespace, name, uid, spec, .. } = chore;
+        let is_under_way = || self.pods.borrow().0.get(uid.as_str()).is_some_and(|(latest, _)| latest == step);
         // The pod has moved on while this waited out its delay.
-        if self.pods.borrow().0.get(uid.as_str()) != Some(step) {
+        if !is_under_way() {
             return Ok(());
         }
         let Some(node) = self.nodes.borrow().working(&spec.node_name) else {
@@ -102,24 +140,23 @@ impl Simulator {
         let call = if *step == Step::Remove {
             Resource::pods().delete(namespace, name, uid, Deletion::AT_ONCE)
         } else {
-            let patch = json!({ "metadata": { "uid": uid }, "status": status(spec, *step == Step::Start) });
+            let patch = json!({ "metadata": { "uid": uid }, "status": status(chore) });
             Resource::pods().patch(namespace, name, STRATEGIC_PATCH, patch.to_string()).subresource("status")
         };
         // Kubelets read protobuf, which is also the least work for both sides.
         let outcome = self.send(&self.client, node.sign(call.accept(PROTOBUF))).await.map(drop);
         // The event that shows it Ready may be lost in a new list, and it must start again if it is found unready.
-        let under_way = &mut self.pods.borrow_mut().0;
         let is_over = !outcome.as_ref().is_err_and(is_worth_retrying);
-        if is_over && *step == Step::Start && under_way.get(uid.as_str()) == Some(step) {
-            under_way.remove(uid.as_str());
+        if is_over && matches!(step, Step::Start | Step::SetReady(_)) && is_under_way() {
+            self.pods.borrow_mut().0.remove(uid.as_str());
         }
         outcome
     }
 }
 
 /// No addresses are published: traffic to a made-up one could reach something real.
-fn status(spec: &Spec, running: bool) -> Value {
-    let now = format!("{:.0}", jiff::Timestamp::now());
+fn status(Chore { step, spec, gates_open, generation, .. }: &Chore) -> Value {
+    let (now, running) = (format!("{:.0}", jiff::Timestamp::now()), *step != Step::Complete);
     let containers = |containers: &[Container], running: bool| -> Vec<Value> {
         let state = if running {
             json!({ "running": { "startedAt": now } })
@@ -130,11 +167,21 @@ fn status(spec: &Spec, running: bool) -> Value {
         containers.iter().map(status).collect()
     };
     let condition = |name, holds| json!({ "type": name, "status": if holds { "True" } else { "False" }, "lastTransitionTime": now });
-    json!({
-        "phase": if running { "Running" } else { "Succeeded" },
-        "startTime": now,
-        "conditions": [condition("Initialized", true), condition("ContainersReady", running), condition("Ready", running)],
-        "containerStatuses": containers(&spec.containers, running),
-        "initContainerStatuses": containers(&spec.init_containers, false),
-    })
+    let mut ready = condition("Ready", running && *gates_open);
+    ready["reason"] = (running && !gates_open).then_some("ReadinessGatesNotReady").into();
+    let mut status = if let Step::SetReady(_) = step {
+        json!({ "conditions": [ready] })
+    } else {
+        json!({
+            "phase": if running { "Running" } else { "Succeeded" },
+            "startTime": now,
+            "conditions": [condition("Initialized", true), condition("ContainersReady", running), ready],
+            "containerStatuses": containers(&spec.containers, running),
+            "initContainerStatuses": containers(&spec.init_containers, false),
+        })
+    };
+    if let Some(generation) = generation {
+        status["observedGeneration"] = (*generation).into();
+    }
+    status
 }

@@ -1,11 +1,12 @@
 //! A provisioner's duties: a volume for each claim of the trial's class, removed again once it is released.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
-use super::{Lane, Simulator, storage_class};
+use super::{Lane, Simulator};
 use crate::api::{
     failure::Failure,
     object::{Object, Status},
@@ -25,9 +26,16 @@ pub(super) enum Chore {
     Remove { name: String, uid: String },
 }
 
-/// The UIDs of the claims and volumes for which a chore has been queued.
+/// By UID, with when each was last seen.
+type Queued = HashMap<Box<str>, Instant>;
+
 #[derive(Default)]
-pub(super) struct Volumes(HashSet<Box<str>>);
+pub(super) struct Volumes {
+    pub classes: HashSet<String>,
+    /// The claims and the volumes for which a chore has been queued.
+    claims: Queued,
+    released: Queued,
+}
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -39,22 +47,23 @@ struct Spec {
     resources: Value,
 }
 
-impl Simulator {
-    /// Whether this is the first event of its object to call for a chore. Others end the object's entry.
-    fn is_first_call(&self, event: &Event<'_>, calls: bool) -> bool {
-        let (queued, uid) = (&mut self.volumes.borrow_mut().0, event.object.metadata.uid);
-        if calls && !event.deleted && !event.object.is_terminating() {
-            return queued.insert(uid.into());
-        }
-        queued.remove(uid);
-        false
+/// Whether this is the first event of its object to call for a chore. Others end the object's entry.
+fn is_first_call(queued: &mut Queued, event: &Event<'_>, calls: bool) -> bool {
+    let uid = event.object.metadata.uid;
+    if calls && !event.deleted && !event.object.is_terminating() {
+        return queued.insert(uid.into(), event.at).is_none();
     }
+    queued.remove(uid);
+    false
+}
 
+impl Simulator {
     pub(super) fn observe_claim(&self, event: &Event<'_>) {
         let (metadata, spec) = (&event.object.metadata, event.object.spec::<Spec>());
         let owner = &self.created.owner;
         let waits = spec.volume_name.is_empty() && metadata.annotations.provisioner.is_some();
-        if !self.is_first_call(event, waits && spec.storage_class_name == storage_class(owner)) {
+        let is_served = self.volumes.borrow().classes.contains(&spec.storage_class_name);
+        if !is_first_call(&mut self.volumes.borrow_mut().claims, event, waits && is_served) {
             return;
         }
         let name = format!("pvc-{}", metadata.uid);
@@ -83,10 +92,20 @@ impl Simulator {
     pub(super) fn observe_volume(&self, event: &Event<'_>) {
         let metadata = &event.object.metadata;
         let released = event.object.status::<Status<'_>>().phase == "Released";
-        if self.is_first_call(event, released && self.created.holds(&volumes(), &event.object)) {
+        // A volume that the scenario made itself is the scenario's to delete.
+        let is_provisioned = metadata.labels.workload.is_empty() && self.created.holds(&volumes(), &event.object);
+        if is_first_call(&mut self.volumes.borrow_mut().released, event, released && is_provisioned) {
             let (name, uid) = (metadata.name.to_string(), metadata.uid.to_owned());
             self.queue(Lane::Volume, super::Chore::Volume(Chore::Remove { name, uid }));
         }
+    }
+
+    pub(super) fn claims_relisted(&self, began: Instant) {
+        self.volumes.borrow_mut().claims.retain(|_, seen| *seen >= began);
+    }
+
+    pub(super) fn volumes_relisted(&self, began: Instant) {
+        self.volumes.borrow_mut().released.retain(|_, seen| *seen >= began);
     }
 
     pub(super) async fn do_volume_chore(&self, chore: &Chore) -> Result<(), Failure> {

@@ -11,9 +11,12 @@ use super::{Generator, Job, outline::Outline, stage::Stage};
 use crate::{
     api::{call::Identity, client::Compression, resource::Resource},
     cluster::local::LOAD_GROUP,
-    load::schedule::Pace,
-    measure::figures::Figure,
-    units::Span,
+    load::{schedule::Pace, tally::Tally},
+    measure::{
+        catalogue::{Catalogue, Meaning},
+        figures::Figure,
+    },
+    units::{Span, Unit},
 };
 
 /// Reads the namespace `default` at a steady rate, for as long as its phase lasts.
@@ -48,6 +51,11 @@ impl Generator for Canary {
         Ok(format!("{}: {}", self.name, self.pace().describe("reads of a namespace")))
     }
 
+    fn declare(&self, catalogue: &mut Catalogue) {
+        Tally::declare_requests(&self.name, catalogue);
+        catalogue.add_each(&self.name, "outage", Meaning::lower(Unit::Seconds));
+    }
+
     async fn prepare<'a>(&'a self, stage: &'a Stage) -> Result<Job<'a>> {
         let site = &stage.site;
         // As another user it has its own queues in priority and fairness. On a named cluster that would need rights.
@@ -63,11 +71,14 @@ impl Generator for Canary {
                 Ok(())
             };
             let tally = stage.drive(&self.name, self.pace(), &read).await;
-            let (tally, figures) = (tally.borrow(), &mut stage.figures.borrow_mut());
-            tally.report_requests(&self.name, &self.pace(), figures, &mut stage.notes.borrow_mut());
+            let tally = tally.borrow();
+            stage.report_requests(&self.name, &self.pace(), &tally);
             // Each request stands for the time until the next one.
             let outage = Duration::from_secs_f64((tally.accounted() - prompt.get()) as f64 / self.rate);
-            figures.add(&format!("{}_outage", self.name), Figure::seconds(outage).of_samples(tally.accounted()));
+            stage
+                .figures
+                .borrow_mut()
+                .add(&format!("{}_outage", self.name), Figure::seconds(outage).of_samples(tally.accounted()));
             Ok(())
         };
         Ok(Job { accompanies: true, ..Job::new(run) })

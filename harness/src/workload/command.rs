@@ -10,7 +10,15 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{Generator, Job, outline::Outline, stage::Stage};
-use crate::{cluster::process::Process, input::expand::as_text, measure::figures::Figure};
+use crate::{
+    cluster::process::Process,
+    input::expand::as_text,
+    measure::{
+        catalogue::{Catalogue, Meaning},
+        figures::Figure,
+    },
+    units::Unit,
+};
 
 /// Runs a program, with no shell, in the scenario's folder. It fails the trial unless it exits 0.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -44,6 +52,10 @@ impl Generator for Command {
             format!("`{program}` is not an executable file, on PATH or from {}", self.folder.display())
         })?;
         Ok(format!("{}: run {}", self.name, Value::from(self.run.clone())))
+    }
+
+    fn declare(&self, catalogue: &mut Catalogue) {
+        catalogue.add_each(&self.name, "duration", Meaning::lower(Unit::Seconds));
     }
 
     async fn prepare<'a>(&'a self, stage: &'a Stage) -> Result<Job<'a>> {

@@ -3,13 +3,13 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::needs::Needs;
+use super::{classes::Classes, needs::Needs};
 use crate::{
     api::{
         created::Owner,
         object::{PARENT_LABEL, TRIAL_LABEL},
     },
-    simulator::{self, node},
+    simulator::node,
 };
 
 /// No scheduler has this name, so a pod that gives it stays Pending and wakes no autoscaler.
@@ -26,6 +26,7 @@ pub struct Confinement {
     pub simulated_nodes: bool,
     /// Whether a new node reports Ready later, and not in its create.
     pub nodes_start_late: bool,
+    pub classes: Classes,
 }
 
 impl Confinement {
@@ -36,6 +37,9 @@ impl Confinement {
         }
         if self.borrowed {
             self.narrow_selector(manifest);
+        }
+        if !self.own_cluster && !real {
+            self.classes.confine_volumes(manifest, &self.owner);
         }
         let is_pod = is_kind(manifest, "Pod");
         each_part(manifest, &mut |part, holder| match part {
@@ -50,7 +54,7 @@ impl Confinement {
             }
             Part::Claim if !real => {
                 self.owner.label(holder);
-                holder["spec"]["storageClassName"] = simulator::storage_class(&self.owner).into();
+                self.classes.confine_claim(holder, &self.owner, self.own_cluster);
             }
             Part::Claim => {}
         });
@@ -123,6 +127,15 @@ pub fn note_needs(manifest: &Value, real: bool, needs: &mut Needs) {
     needs.claims |= claims;
 }
 
+/// The claims that a manifest is, or has templates for.
+pub fn claims(manifest: &Value) -> Vec<Value> {
+    let mut found = Vec::new();
+    each_part(&mut manifest.clone(), &mut |part, holder| {
+        found.extend(matches!(part, Part::Claim).then(|| holder.clone()));
+    });
+    found
+}
+
 /// The first pod that a manifest is, or has a template for.
 pub fn first_pod(mut manifest: Value) -> Option<Value> {
     let mut found = None;
@@ -187,11 +200,15 @@ mod tests {
 
     fn confined(mut manifest: Value, simulated_nodes: bool) -> Value {
         let owner = Owner { run: "r".into(), trial: "r-1".into() };
-        Confinement { owner, own_cluster: false, borrowed: true, simulated_nodes, nodes_start_late: false }.apply(
-            &mut manifest,
-            "w",
-            false,
-        );
+        Confinement {
+            owner,
+            own_cluster: false,
+            borrowed: true,
+            simulated_nodes,
+            nodes_start_late: false,
+            classes: Classes::default(),
+        }
+        .apply(&mut manifest, "w", false);
         manifest
     }
 

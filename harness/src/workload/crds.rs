@@ -9,7 +9,13 @@ use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 
 use self::uptake::{Newcomer, Uptake};
-use super::{Generator, Job, objects::report_creates, outline::Outline, site::Site, stage::Stage};
+use super::{
+    Generator, Job,
+    objects::{declare_creates, report_creates},
+    outline::Outline,
+    site::Site,
+    stage::Stage,
+};
 use crate::{
     api::{
         client::Client,
@@ -23,7 +29,10 @@ use crate::{
         readiness::Readiness,
         schedule::Pace,
     },
-    measure::figures::{Figure, Value},
+    measure::{
+        catalogue::Catalogue,
+        figures::{Figure, Value},
+    },
     units::{Span, Unit},
 };
 
@@ -92,6 +101,10 @@ impl Generator for Crds {
             Set::Files(files) => format!("CRDs from {} ({} other documents skipped)", self.source, files.skipped),
             Set::Generated(_) => format!("CRDs generated from {}", self.source),
         };
+        if matches!(*set, Set::Files(_)) {
+            let renamed = if outline.own_cluster { "" } else { "; replaces metadata.name, spec.group" };
+            outline.rewrites.push(format!("in the CRDs of {}, planebench removes status and all metadata but the name, labels and annotations{renamed}", self.name));
+        }
         self.set = Some(set);
         let batches = if self.batch > 0 {
             format!(", in batches of {}, {} apart", self.batch, self.pause)
@@ -99,6 +112,14 @@ impl Generator for Crds {
             String::new()
         };
         Ok(format!("{}: install {}{batches}", self.name, pace.describe(&origin)))
+    }
+
+    fn declare(&self, catalogue: &mut Catalogue) {
+        Tracker::declare(&self.name, Some(&[]), catalogue);
+        declare_creates(&self.name, catalogue);
+        catalogue.add_successes(&self.name, "established discoverable served");
+        catalogue.add_latencies(&self.name, "discoverable served");
+        catalogue.add_costs(&self.name, "skipped");
     }
 
     async fn prepare<'a>(&'a self, stage: &'a Stage) -> Result<Job<'a>> {
@@ -191,7 +212,7 @@ impl Installer<'_> {
             head["metadata"]["labels"][WORKLOAD_LABEL] = tracker.name.as_str().into();
             head["metadata"]["annotations"][PLACE_ANNOTATION] = format!("{index}.0").into();
         });
-        tracker.creating(key, &"".into(), &crd.name, since);
+        tracker.creating(index, &"".into(), [crd.name.as_str()].into_iter(), since);
         let newcomer = self.uptake.expect(index, &crd);
         (newcomer.clone(), async move {
             let sent = async {
@@ -204,7 +225,7 @@ impl Installer<'_> {
                 Ok(())
             };
             sent.await.inspect_err(|failure: &Failure| {
-                tracker.stop_waiting(key);
+                tracker.create_failed(key, failure);
                 let _ = newcomer.established.set(false);
                 self.rejected.borrow_mut().push(format!("{}: {:.400}", newcomer.title, failure.message));
             })

@@ -7,10 +7,10 @@ use super::{Generator, Job, outline::Outline, site::in_turn, stage::Stage};
 use crate::{
     api::{
         client::Client,
-        failure::Failure,
         resource::{Deletion, Propagation},
     },
-    load::{lifecycle::Tracker, schedule::Pace, tally::Tally},
+    load::{drive::Outcome, lifecycle::Tracker, schedule::Pace, tally::Tally},
+    measure::catalogue::Catalogue,
     units::Span,
 };
 
@@ -41,6 +41,11 @@ impl Generator for Delete {
         Ok(format!("delete {}", pace.describe(&format!("of {}", self.of))))
     }
 
+    fn declare(&self, catalogue: &mut Catalogue) {
+        declare(&self.of, catalogue);
+        Tally::declare_pacing(&format!("{}_delete", self.of), catalogue);
+    }
+
     async fn prepare<'a>(&'a self, stage: &'a Stage) -> Result<Job<'a>> {
         let (tracker, client) = (stage.site.tracker(&self.of)?, stage.site.client(self.compression).await?);
         let how = Deletion { propagation: self.policy, grace: self.grace.map(|grace| grace.0) };
@@ -66,30 +71,31 @@ pub async fn settle(stage: &Stage, tracker: &Tracker) {
     }
 }
 
-/// Deletes an index's documents, last first.
-pub async fn delete(
-    client: &Client,
-    tracker: &Tracker,
-    index: u64,
-    how: Deletion,
-    since: Instant,
-) -> Result<(), Failure> {
-    let mut outcome = Ok(());
+/// Deletes an index's documents, last first. If none of them exists, nothing is sent.
+pub async fn delete(client: &Client, tracker: &Tracker, index: u64, how: Deletion, since: Instant) -> Outcome {
+    let mut outcome = None;
     tracker.keys(index).for_each(|key| tracker.deleting(key, since));
     tracker.kin.get().inspect(|kin| kin.owner_deleting(index, how.propagation, since));
     for key in tracker.keys(index).rev() {
         let Some(object) = tracker.address(key) else { continue };
         let call = tracker.members[key.member].resource.delete(&object.namespace, &object.name, &object.uid, how);
+        outcome.get_or_insert(Ok(()));
         // If it is gone already, the watch is about to say so.
         if let Err(failure) = client.fetch(call).await
             && !failure.is_gone()
         {
             tracker.stop_waiting(key);
             tracker.kin.get().inspect(|kin| kin.owner_stays(index));
-            outcome = Err(failure);
+            outcome = Some(Err(failure));
         }
     }
     outcome
+}
+
+/// The metrics that [`report`] adds for the objects named `name`.
+pub fn declare(name: &str, catalogue: &mut Catalogue) {
+    Tally::declare_failures(name, catalogue);
+    catalogue.add_latencies(name, "delete_accepted");
 }
 
 pub fn report(stage: &Stage, tracker: &Tracker, tally: &Tally) {

@@ -24,7 +24,10 @@ use crate::{
         failure::Failure,
     },
     cluster::process::Process,
-    measure::figures::Figure,
+    measure::{
+        catalogue::{Catalogue, Meaning},
+        figures::Figure,
+    },
     units::Unit,
 };
 
@@ -102,6 +105,16 @@ impl Generator for Discovery {
         }
         ensure!(!clients.is_empty(), "`clients` needs an entry, unless there is a `kubectl`");
         Ok(format!("{}: cold discovery ({})", self.name, clients.join(", ")))
+    }
+
+    fn declare(&self, catalogue: &mut Catalogue) {
+        let (name, time) = (&self.name, Meaning::lower(Unit::Seconds));
+        catalogue.add_each(name, "aggregated kubectl", time);
+        for client in [Manner::Unthrottled, Manner::Relaxed, Manner::Throttled].map(Manner::word) {
+            catalogue.add_each(name, &format!("{client} {client}_server {client}_waiting"), time);
+        }
+        catalogue.add_each(name, "aggregated_bytes", Meaning::lower(Unit::Bytes));
+        catalogue.add_costs(name, "group_versions retries failed");
     }
 
     async fn prepare<'a>(&'a self, stage: &'a Stage) -> Result<Job<'a>> {

@@ -24,8 +24,11 @@ use crate::{
         resource::{Discovery, Resource},
     },
     load::{lifecycle::Address, schedule::Pace, tally::Tally},
-    measure::figures::Figure,
-    units::Span,
+    measure::{
+        catalogue::{Catalogue, Meaning},
+        figures::Figure,
+    },
+    units::{Span, Unit},
 };
 
 /// How long pods and budgets may make no progress towards being fit for evictions.
@@ -57,6 +60,22 @@ pub fn plan(name: &str, outline: &mut Outline) -> Result<()> {
     outline.needs.uses("list watch", "v1", "Pod", "");
     outline.needs.uses("create", "v1", "Pod", "/eviction");
     outline.name(name)
+}
+
+/// The metrics of [`Evictor::report`].
+pub fn declare(name: &str, catalogue: &mut Catalogue) {
+    Tally::declare_failures(name, catalogue);
+    Tally::declare_pacing(name, catalogue);
+    catalogue.add_successes(name, "allowed");
+    catalogue.add_each(name, "allowed_rate", Meaning::higher(Unit::PerSecond));
+    catalogue.add_latencies(name, "allowed_latency gone");
+    for class in Refusal::ALL.map(Refusal::class) {
+        catalogue.add_costs(name, class);
+        catalogue.add_latencies(name, &format!("{class}_latency"));
+    }
+    catalogue.add_costs(name, "sent");
+    catalogue.add_losses(name, "unanswered unfinished");
+    catalogue.add_costs("budget", "violations bypasses");
 }
 
 pub struct Evictor {
@@ -138,6 +157,7 @@ impl Evictor {
         let (tally, mut errors) = (tally.borrow(), Tally::default());
         let others = tally.failures.iter().filter(|(class, _)| Refusal::of_class(class).is_none());
         errors.failures = others.map(|(class, failures)| (*class, failures.clone())).collect();
+        errors.ok = tally.accounted() - errors.failed();
         stage.report_failures(name, &errors);
 
         let (figures, notes) = (&mut *stage.figures.borrow_mut(), &mut *stage.notes.borrow_mut());
@@ -150,7 +170,7 @@ impl Evictor {
             figures.add_latencies(&format!("{name}_{class}_latency"), &latencies, false);
         }
         figures.add(&format!("{name}_sent"), Figure::count(tally.accounted() - tally.overdue.count()));
-        figures.add(&format!("{name}_unanswered"), Figure::count(tally.unfinished));
+        figures.add_loss(&format!("{name}_unanswered"), tally.unfinished, tally.accounted());
         if tally.unfinished > 0 {
             let sentence = format!("{} requests of `{name}` were never answered", tally.unfinished);
             notes.shortfall(&format!("{name}_unanswered"), sentence);

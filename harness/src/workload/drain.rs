@@ -31,7 +31,7 @@ use crate::{
         schedule::Pace,
         tally::Tally,
     },
-    measure::figures::Figure,
+    measure::{catalogue::Catalogue, figures::Figure},
     simulator::NODES,
     units::Span,
 };
@@ -103,6 +103,14 @@ impl Generator for Drain {
         outline.pace(&pace)?;
         let count = pace.count.map_or("all".to_owned(), |count| count.to_string());
         Ok(format!("{}: drain {count} of {}, {} at a time", self.name, self.of, self.concurrency))
+    }
+
+    fn declare(&self, catalogue: &mut Catalogue) {
+        disruption::declare(&self.name, catalogue);
+        catalogue.add_successes(&self.of, "drained");
+        catalogue.add_losses(&self.of, "undrained");
+        catalogue.add_costs(&self.of, "pods_stuck pods_foreign");
+        catalogue.add_latencies(&self.of, "drain");
     }
 
     async fn prepare<'a>(&'a self, stage: &'a Stage) -> Result<Job<'a>> {
@@ -226,7 +234,8 @@ impl Drainer<'_> {
     /// Whether the pod went. Each attempt is a sample of its own.
     async fn remove(&self, pod: &Address, left_because: impl Fn(&str)) -> bool {
         left_because("its eviction was not answered");
-        while let Err(failure) = Tally::step(&self.evictions, self.evictor.evict(pod, Instant::now())).await {
+        let evict = |since| Tally::step(&self.evictions, since, self.evictor.evict(pod, since));
+        while let Err(failure) = evict(Instant::now()).await {
             left_because(&failure.message);
             match Refusal::of_class(failure.class) {
                 Some(Refusal::Missing) => return true,
@@ -243,7 +252,7 @@ impl Drainer<'_> {
         let (of, Left { nodes, pods, foreign }) = (&self.keys.of, self.left.take());
         let (figures, notes) = (&mut *stage.figures.borrow_mut(), &mut *stage.notes.borrow_mut());
         figures.add(&format!("{of}_drained"), Figure::count(tally.ok).higher_is_better());
-        figures.add(&format!("{of}_undrained"), Figure::count(nodes.len() as u64));
+        figures.add_loss(&format!("{of}_undrained"), nodes.len() as u64, tally.ok + nodes.len() as u64);
         figures.add(&format!("{of}_pods_stuck"), Figure::count(pods.len() as u64));
         figures.add(&format!("{of}_pods_foreign"), Figure::count(foreign.len() as u64));
         figures.add_latencies(timed, &tally.latency, true);

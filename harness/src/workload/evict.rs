@@ -10,7 +10,7 @@ use super::{
     site::in_turn,
     stage::Stage,
 };
-use crate::{load::schedule::Pace, units::Span};
+use crate::{load::schedule::Pace, measure::catalogue::Catalogue, units::Span};
 
 paced! {
     /// Evicts a workload's pods in random order, by default all, each once. No refusal is retried.
@@ -34,6 +34,10 @@ impl Generator for Evict {
         disruption::plan(&self.name, outline)?;
         outline.pace(&self.pace())?;
         Ok(format!("{}: evict {}", self.name, self.pace().describe(&format!("pods of {}", self.of))))
+    }
+
+    fn declare(&self, catalogue: &mut Catalogue) {
+        disruption::declare(&self.name, catalogue);
     }
 
     async fn prepare<'a>(&'a self, stage: &'a Stage) -> Result<Job<'a>> {

@@ -19,9 +19,10 @@ use crate::{
     input::template::Template,
     load::{
         drive::{Turn, drive},
-        lifecycle::kin::Shape,
+        lifecycle::{Tracker, kin::Shape},
+        tally::Tally,
     },
-    measure::figures::Figure,
+    measure::{catalogue::Catalogue, figures::Figure},
     units::Span,
 };
 
@@ -57,6 +58,9 @@ struct Side {
     name: String,
     /// One object of any kind: a file's path, a manifest, or a block of text.
     template: Value,
+    /// The template is used as it stands, with no Jinja.
+    #[serde(default)]
+    verbatim: bool,
     #[serde(skip)]
     loaded: Template,
 }
@@ -76,7 +80,7 @@ impl Side {
         let place = outline.place.at(key);
         let whole = std::mem::replace(&mut outline.place, place.clone());
         outline.name(&self.name)?;
-        self.loaded = outline.template(&place, &self.template)?;
+        self.loaded = outline.template(&place, &self.template, self.verbatim)?;
         outline.place = whole;
         let kinds = outline.manifests(&self.loaded, Some(count), in_one_namespace, false)?;
         let [kind] = kinds.as_slice() else {
@@ -121,6 +125,15 @@ impl Generator for Graph {
         let Some(Ending { policy, after }) = self.delete else { return Ok(line) };
         outline.lasts(pace.length().unwrap_or_default() + after.0);
         Ok(format!("{line}; delete each owner with {policy:?} after {after}"))
+    }
+
+    fn declare(&self, catalogue: &mut Catalogue) {
+        for Side { name, .. } in [&self.owners, &self.dependents] {
+            Tracker::declare(name, Some(&[]), catalogue);
+            catalogue.add_successes(name, "created");
+        }
+        Tally::declare_pacing(&self.owners.name, catalogue);
+        delete::declare(&self.owners.name, catalogue);
     }
 
     async fn prepare<'a>(&'a self, stage: &'a Stage) -> Result<Job<'a>> {

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Generator, Job, outline::Outline, stage::Stage};
-use crate::units::Span;
+use crate::{measure::catalogue::Catalogue, units::Span};
 
 /// Waits, and sends nothing.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -19,6 +19,8 @@ impl Generator for Idle {
         outline.lasts(self.duration.0);
         Ok(format!("idle for {}", self.duration))
     }
+
+    fn declare(&self, _: &mut Catalogue) {}
 
     async fn prepare<'a>(&'a self, stage: &'a Stage) -> Result<Job<'a>> {
         Ok(Job::new(async {

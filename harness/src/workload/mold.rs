@@ -1,11 +1,15 @@
 //! Makes a workload's objects from its template: named, labelled, confined, and ready to send.
 
-use std::rc::Rc;
+mod documents;
+
+use std::{rc::Rc, time::Duration};
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use self::documents::same_kinds;
+pub use self::documents::{Documents, defines, examine, objects};
 use super::{
     confine::{self, Confinement},
     site::{Site, in_turn},
@@ -16,15 +20,21 @@ use crate::{
         object::{PLACE_ANNOTATION, WORKLOAD_LABEL},
         resource::Resource,
     },
+    crd,
     input::{
         stencil::Stencil,
         template::{Position, Template},
     },
 };
 
+/// For this long after a CRD is Established, the apiserver holds every create of its kind for as long again.
+const NEW_KIND_HOLD: Duration = Duration::from_secs(2);
+
 pub struct Mold {
     /// One for each of the template's documents.
     pub resources: Vec<Resource>,
+    /// How many CRDs were installed for them.
+    pub definitions: u64,
     namespaces: Vec<Rc<str>>,
     run: String,
     stencil: Stencil,
@@ -47,6 +57,7 @@ pub struct Blueprint {
     pub namespaces: Vec<Rc<str>>,
     confinement: Confinement,
     real: bool,
+    definitions: u64,
 }
 
 impl Blueprint {
@@ -58,10 +69,21 @@ impl Blueprint {
         namespaces: u64,
         real: bool,
     ) -> Result<Self> {
+        let Documents { definitions, objects } =
+            Documents::of(template, Position { run: &site.created.owner.run, ..Position::example(0) })?;
+        for definition in &definitions {
+            let mut definition = definition.clone();
+            name_and_place(&mut definition, "", false, Position::example(0));
+            let installed = site.created.set_up(&site.admin, &crd::definition::resource(), "", definition).await;
+            installed.map_err(|error| template.error(&format!("its CRD cannot be created: {error}")))?;
+        }
         let mut resources = Vec::new();
-        for manifest in &manifests(template, Position::example(0))? {
+        for manifest in &objects {
             let found = site.discovery.find_for(&site.admin, manifest).await;
             resources.push(found.map_err(|error| template.error(&format!("{error:#}")))?);
+        }
+        if !definitions.is_empty() {
+            tokio::time::sleep(NEW_KIND_HOLD).await;
         }
         let any_namespaced = resources.iter().any(|resource| resource.namespaced);
         let namespaces = if any_namespaced { site.namespaces(namespaces).await? } else { vec!["".into()] };
@@ -70,7 +92,8 @@ impl Blueprint {
             site.created.announce(resource, &namespaces[0]).await?;
         }
         let (template, workload, confinement) = (template.pruned(), workload.to_owned(), site.confinement.clone());
-        let blueprint = Self { template, workload, resources, namespaces, confinement, real };
+        let definitions = definitions.len() as u64;
+        let blueprint = Self { template, workload, resources, namespaces, confinement, real, definitions };
         if !site.confinement.own_cluster && !real {
             blueprint.try_admission(site).await?;
         }
@@ -106,29 +129,27 @@ impl Mold {
         Self::new(Blueprint::prepare(site, workload, template, namespaces, real).await?)
     }
 
-    pub fn new(Blueprint { template, workload, resources, namespaces, confinement, real }: Blueprint) -> Result<Self> {
-        let (source, examples) = (template.clone(), manifests(&template, Position::example(0))?);
+    pub fn new(blueprint: Blueprint) -> Result<Self> {
+        let Blueprint { template, workload, resources, namespaces, confinement, real, definitions } = blueprint;
         let (run, kinds) = (confinement.owner.run.clone(), resources.clone());
+        let (source, examples) =
+            (template.clone(), objects(&template, Position { run: &run, ..Position::example(0) })?);
         let render = move |position: Position<'_>| {
-            let manifests = manifests(&source, position)?;
+            let manifests = objects(&source, position)?;
             same_kinds(&source, &examples, &manifests)?;
             let mut texts = Vec::new();
             for (member, (mut manifest, resource)) in manifests.into_iter().zip(&kinds).enumerate() {
                 // Documents of one kind would share a name.
                 let twin = if kinds[..member].contains(resource) { format!("-{member}") } else { String::new() };
-                let stem = format!("{}{twin}-", workload.replace('_', "-"));
-                let stem = if resource.namespaced { stem } else { confinement.owner.name(stem) };
-                let name = name_and_place(&mut manifest, &stem, resource.namespaced, position);
-                manifest["metadata"]["labels"][WORKLOAD_LABEL] = workload.as_str().into();
-                manifest["metadata"]["annotations"][PLACE_ANNOTATION] = format!("{}.{member}", position.index).into();
-                confinement.owner.label(&mut manifest);
-                confinement.apply(&mut manifest, &workload, real);
+                let place =
+                    Placement { workload: &workload, member, twin: &twin, namespaced: resource.namespaced, real };
+                let name = place.complete(&mut manifest, &confinement, position);
                 texts.extend([name, manifest.to_string()]);
             }
             Ok(texts)
         };
         let stencil = Stencil::new(&template, Position { run: &run, ..Position::example(0) }, render);
-        Ok(Self { resources, namespaces, run, stencil, together: 1, owners: None })
+        Ok(Self { resources, definitions, namespaces, run, stencil, together: 1, owners: None })
     }
 
     /// Keeps each `size` objects in a row in one namespace.
@@ -162,14 +183,39 @@ impl Mold {
     }
 }
 
+/// Where one of a template's documents belongs.
+pub(super) struct Placement<'a> {
+    pub workload: &'a str,
+    pub member: usize,
+    /// What tells it from an earlier document of the same kind.
+    pub twin: &'a str,
+    pub namespaced: bool,
+    pub real: bool,
+}
+
+impl Placement<'_> {
+    /// Makes every change that planebench makes to a manifest, and returns the object's name.
+    pub fn complete(&self, manifest: &mut Value, confinement: &Confinement, position: Position<'_>) -> String {
+        let Self { workload, member, twin, namespaced, real } = *self;
+        let stem = format!("{}{twin}-", workload.replace('_', "-"));
+        let stem = if namespaced { stem } else { confinement.owner.name(stem) };
+        name_and_place(manifest, &stem, namespaced, position);
+        manifest["metadata"]["labels"][WORKLOAD_LABEL] = workload.into();
+        manifest["metadata"]["annotations"][PLACE_ANNOTATION] = format!("{}.{member}", position.index).into();
+        confinement.owner.label(manifest);
+        confinement.apply(manifest, workload, real);
+        manifest["metadata"]["name"].as_str().unwrap_or_default().to_owned()
+    }
+}
+
 /// Names are always known before the create, so that the intent can be recorded.
-fn name_and_place(manifest: &mut Value, stem: &str, namespaced: bool, position: Position<'_>) -> String {
+fn name_and_place(manifest: &mut Value, stem: &str, namespaced: bool, position: Position<'_>) {
     let metadata = &mut manifest["metadata"];
     let name = match (metadata["name"].as_str(), metadata["generateName"].as_str()) {
         (Some(name), _) => name.to_owned(),
         (None, prefix) => format!("{}{}", prefix.unwrap_or(stem), position.index),
     };
-    metadata["name"] = name.as_str().into();
+    metadata["name"] = name.into();
     if let Some(metadata) = metadata.as_object_mut() {
         // A manifest saved from a cluster has these, and a create must not.
         for key in ["namespace", "generateName", "resourceVersion", "uid", "managedFields", "creationTimestamp"] {
@@ -179,56 +225,4 @@ fn name_and_place(manifest: &mut Value, stem: &str, namespaced: bool, position: 
     if namespaced {
         metadata["namespace"] = position.namespace.into();
     }
-    name
-}
-
-/// A template's objects at one position. A `List` stands for its items, as with kubectl.
-fn manifests(template: &Template, position: Position<'_>) -> Result<Vec<Value>> {
-    let unlisted = template.render(position)?.into_iter().flat_map(|mut document| match document.take() {
-        Value::Array(items) => items,
-        mut list if list["kind"] == "List" => list["items"].as_array_mut().map(std::mem::take).unwrap_or_default(),
-        manifest => vec![manifest],
-    });
-    let manifests: Vec<Value> = unlisted.collect();
-    if manifests.is_empty() {
-        return Err(template.error("the template holds no object"));
-    }
-    for (number, manifest) in (1..).zip(&manifests) {
-        let problem = ["apiVersion", "kind"]
-            .into_iter()
-            .find(|key| !manifest[key].is_string())
-            .map(|key| format!("has no `{key}`"))
-            .or_else(|| confine::misshapen(manifest).map(|field| format!("needs a mapping for `{field}`")))
-            .or_else(|| manifest["metadata"]["name"].is_number().then(|| "needs quotes around its name".to_owned()));
-        if let Some(problem) = problem {
-            return Err(template.error(&format!("document {number} of the template {problem}")));
-        }
-    }
-    Ok(manifests)
-}
-
-fn same_kinds(template: &Template, first: &[Value], other: &[Value]) -> Result<()> {
-    let kinds = |manifests: &[Value]| manifests.iter().map(|manifest| manifest["kind"].clone()).collect::<Vec<_>>();
-    if kinds(first) == kinds(other) {
-        return Ok(());
-    }
-    Err(template.error("the template's kinds differ from one index to another; give each kind a workload"))
-}
-
-/// Renders the first, the last and a few other objects, to find a template's mistakes early. Returns the first.
-pub fn examine(template: &Template, count: Option<u64>, namespaces: u64) -> Result<Vec<Value>> {
-    let first = manifests(template, Position::example(0))?;
-    let last = count.unwrap_or(namespaces + 1).saturating_sub(1);
-    for index in [1, namespaces, last].into_iter().filter(|index| (1..=last).contains(index)) {
-        let other = manifests(template, Position::example(index))?;
-        same_kinds(template, &first, &other)?;
-        let names = |manifests: &[Value]| manifests.iter().map(|m| m["metadata"]["name"].clone()).collect::<Vec<_>>();
-        let repeated = names(&first).into_iter().zip(names(&other)).find(|(a, b)| a.is_string() && a == b);
-        if let Some((name, _)) = repeated.filter(|_| index == namespaces) {
-            let message =
-                format!("every object would be named {name}; put {{{{ index }}}} in the name, or leave it out");
-            return Err(template.error(&message));
-        }
-    }
-    Ok(first)
 }

@@ -7,6 +7,7 @@ use indexmap::{IndexMap, IndexSet};
 use kube::core::{ApiResource, GroupVersionKind};
 use serde_json::Value;
 
+use super::classes::Classes;
 use crate::{
     api::{
         client::Client,
@@ -39,6 +40,7 @@ pub struct Needs {
     /// How many, as far as is known beforehand.
     pub node_count: u64,
     pub claims: bool,
+    pub classes: Classes,
     /// Whether the simulator gives the claims volumes.
     pub volumes: bool,
     pub pods: bool,
@@ -130,6 +132,7 @@ impl Needs {
     pub fn controller(&mut self, planned: &Planned) {
         for object in planned.manifests.before_start.iter().chain(&planned.manifests.once_ready) {
             self.uses(KEEP, object["apiVersion"].as_str().unwrap_or_default(), manifests::kind(object), "");
+            self.classes.note(object);
         }
         self.across_the_cluster("create", "", "serviceaccounts/token");
         for roles in ["roles", "clusterroles"] {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::{Generator, Job, outline::Outline, stage::Stage};
-use crate::{load::lifecycle::Key, simulator::node::Health, units::Span};
+use crate::{load::lifecycle::Key, measure::catalogue::Catalogue, simulator::node::Health, units::Span};
 
 /// Makes nodes NotReady for a time, and times each from its return until it takes pods again.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -40,6 +40,8 @@ impl Generator for NodeOutage {
         let count = self.count.map_or("all".to_owned(), |count| count.to_string());
         Ok(format!("take {count} of {} down for {}", self.of, self.duration))
     }
+
+    fn declare(&self, _: &mut Catalogue) {}
 
     async fn prepare<'a>(&'a self, stage: &'a Stage) -> Result<Job<'a>> {
         let simulator = stage.site.simulator.as_ref().context("no nodes are simulated")?;

@@ -15,7 +15,7 @@ use crate::{
         watch::{Event, Observer},
     },
     load::readiness::Readiness,
-    measure::{figures::Figure, latencies::Latencies},
+    measure::{catalogue::Catalogue, figures::Figure, latencies::Latencies},
     results::rows::Qualifier,
 };
 
@@ -95,6 +95,13 @@ impl Generator for NodePool {
         Ok(format!("{}: {} {} real nodes", self.name, if self.add > 0 { "add" } else { "remove" }, self.add.abs()))
     }
 
+    fn declare(&self, catalogue: &mut Catalogue) {
+        catalogue.add_successes(&self.name, "created ready gone");
+        catalogue.add_losses(&self.name, "unfinished");
+        catalogue.add_latencies(&self.name, "ready gone");
+        catalogue.add_series(&self.name, &["ready"]);
+    }
+
     async fn prepare<'a>(&'a self, stage: &'a Stage) -> Result<Job<'a>> {
         let (site, census) = (&stage.site, Rc::new(Census::default()));
         let pool = site.pool.as_ref().context("this cluster has no node pool that planebench may resize")?;
@@ -137,7 +144,7 @@ impl NodePool {
             figures.add(&format!("{name}_created"), Figure::count(done).higher_is_better());
         }
         figures.add(&format!("{name}_{goal}"), Figure::count(done).higher_is_better());
-        figures.add(&format!("{name}_unfinished"), Figure::count(unfinished));
+        figures.add_loss(&format!("{name}_unfinished"), unfinished, times.count());
         figures.add_latencies(&format!("{name}_{goal}"), &times, false);
         if unfinished > 0 {
             let sentence = format!("{unfinished} real nodes of `{name}` were never {goal}");

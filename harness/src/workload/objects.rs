@@ -1,6 +1,6 @@
 //! Creates objects from a template and follows each until it is ready; with a lifetime, until it is gone again.
 
-use std::{num::NonZeroU32, rc::Rc};
+use std::{num::NonZeroU32, rc::Rc, time::Duration};
 
 use anyhow::{Result, ensure};
 use futures_util::{Stream, stream};
@@ -19,13 +19,16 @@ use crate::{
     input::template::Template,
     load::{
         drive::{Turn, drive},
-        lifecycle::{Key, Member, Tracker},
+        lifecycle::{Member, Tracker},
         readiness::{Readiness, Ready},
         schedule::Pace,
         tally::Tally,
     },
-    measure::figures::Figure,
-    units::Span,
+    measure::{
+        catalogue::{Catalogue, Meaning},
+        figures::Figure,
+    },
+    units::{Span, Unit},
 };
 
 paced! {
@@ -33,8 +36,11 @@ paced! {
     pub struct Objects {
         /// Starts the names of its metrics, and of objects that the template does not name.
         name: String,
-        /// A file's path, a manifest, or a block of text. It may hold several documents.
+        /// A file's path, a manifest, a list of those, or a block of text. It may hold several documents.
         template: Value,
+        /// The template is used as it stands, with no Jinja.
+        #[serde(default)]
+        verbatim: bool,
         /// How many namespaces the objects go round.
         #[serde(default = "one")]
         namespaces: NonZeroU32,
@@ -51,6 +57,8 @@ paced! {
         real: bool,
         #[serde(skip)]
         loaded: Template,
+        #[serde(skip)]
+        kinds: Option<Vec<String>>,
         /// The document that `ready` is about, and the rule.
         #[serde(skip)]
         readiness: Option<(usize, Readiness)>,
@@ -67,11 +75,12 @@ impl Generator for Objects {
         outline.growing_name(&self.name)?;
         ensure!(!pace.is_endless(), "say how many with `count`, or for how long with `duration`");
         outline.pace(&pace)?;
-        self.loaded = outline.template(&outline.place, &self.template)?;
+        self.loaded = outline.template(&outline.place.clone(), &self.template, self.verbatim)?;
         let of_earlier_steps = outline.sets.get(&self.name).and_then(|set| set.count).unwrap_or_default();
         let total = pace.turns().map(|turns| turns.saturating_add(of_earlier_steps));
         let kinds = outline.manifests(&self.loaded, total, self.namespaces.get().into(), self.real)?;
         let line = format!("{}: create {}", self.name, pace.describe(&format!("× {}", kinds.join(" + "))));
+        self.kinds = Some(kinds.clone());
         outline.add_set(&self.name, kinds, pace.turns())?;
         outline.spreads_over(self.namespaces);
         outline.needs.identities(self.identities.get());
@@ -89,6 +98,14 @@ impl Generator for Objects {
         }
         let real = if self.real { ", on real nodes and volumes" } else { "" };
         Ok(self.lifetime.map_or(line.clone(), |lifetime| format!("{line}, each deleted after {lifetime}")) + real)
+    }
+
+    fn declare(&self, catalogue: &mut Catalogue) {
+        Tracker::declare(&self.name, self.kinds.as_deref(), catalogue);
+        declare_creates(&self.name, catalogue);
+        if self.lifetime.is_some() {
+            delete::declare(&self.name, catalogue);
+        }
     }
 
     async fn prepare<'a>(&'a self, stage: &'a Stage) -> Result<Job<'a>> {
@@ -111,8 +128,14 @@ impl Generator for Objects {
             let churn = async {
                 let Some(expiries) = expiries else { return };
                 let (tally, tracker) = (stage.tally(&format!("{}_delete", self.name)), &*maker.tracker);
-                let expire = |index, since| delete::delete(&maker.client, tracker, index, Deletion::default(), since);
-                drive(expiries, self.pace().in_flight(), &stage.stop, &tally, expire).await;
+                let expire = async |index, since| {
+                    // With `lifetime-from`, its time can be up before its own create has been answered.
+                    while tracker.is_being_created(index) {
+                        tokio::time::sleep(Duration::from_millis(5)).await;
+                    }
+                    delete::delete(&maker.client, tracker, index, Deletion::default(), since).await
+                };
+                drive(expiries, self.pace().in_flight(), &stage.stop, &tally, &expire).await;
                 delete::report(stage, tracker, &tally.borrow());
                 tally.borrow().judge_lag(&format!("the churn of `{}`", self.name), &mut stage.notes.borrow_mut());
             };
@@ -129,16 +152,15 @@ impl Objects {
             return Ok(of_earlier_step);
         }
         let pods_run = self.real || site.confinement.simulated_nodes;
-        let claims_bind = self.real || site.simulator.as_ref().is_some_and(|simulator| simulator.provisions());
+        let examples = mold.cast(0)?;
         let member = |(position, resource): (usize, &_)| {
             let given = self.readiness.as_ref().filter(|(member, _)| *member == position);
-            let usual = || Readiness::usual_for(resource, pods_run, claims_bind);
+            let usual = || Readiness::usual_for(resource, pods_run, self.real || site.binds(&examples[position].body));
             Member { resource: resource.clone(), readiness: given.map_or_else(usual, |(_, rule)| rule.clone()) }
         };
         let members: Vec<Member> = mold.resources.iter().enumerate().map(member).collect();
-        let awaits_simulator = |member: &Member| {
-            member.readiness != Readiness::Exists && &*member.resource.group != "apiextensions.k8s.io"
-        };
+        let awaits_simulator =
+            |member: &Member| member.readiness.reads_status() && &*member.resource.group != "apiextensions.k8s.io";
         let simulated = !self.real && site.simulator.is_some() && members.iter().any(awaits_simulator);
         site.track(&self.name, members, simulated).await
     }
@@ -148,9 +170,21 @@ impl Objects {
         let first = tracker.indexes();
         let tally = stage.drive(&self.name, pace, |turn, since| maker.create(first + turn, since)).await;
         report_creates(stage, tracker, &pace, &tally.borrow());
+        if first == 0 {
+            let definitions = Figure::count(maker.mold.definitions).higher_is_better();
+            stage.figures.borrow_mut().add(&format!("{}_created", self.name), definitions);
+        }
         stage.stop.run_until_cancelled(tracker.arrived()).await;
         tracker.close_arrivals();
     }
+}
+
+pub(super) fn declare_creates(name: &str, catalogue: &mut Catalogue) {
+    Tally::declare_failures(name, catalogue);
+    Tally::declare_pacing(name, catalogue);
+    catalogue.add_successes(name, "created");
+    catalogue.add_each(name, "rate", Meaning::higher(Unit::PerSecond));
+    catalogue.add_latencies(name, "accepted");
 }
 
 /// The metrics of a workload's creates. The tracker adds those of what followed.
@@ -188,7 +222,7 @@ impl Maker<'_> {
     /// Creates an index's documents in order. After a failure the rest are not tried, as they may depend on it.
     pub async fn create(&self, index: u64, since: Instant) -> Result<(), Failure> {
         let (casts, namespace, tracker) = (self.mold.cast(index)?, self.mold.namespace(index), &self.tracker);
-        tracker.keys(index).zip(&casts).for_each(|(key, cast)| tracker.creating(key, namespace, &cast.name, since));
+        tracker.creating(index, namespace, casts.iter().map(|cast| cast.name.as_str()), since);
         for (key, cast) in tracker.keys(index).zip(casts) {
             let resource = &self.mold.resources[key.member];
             let sent = async {
@@ -200,7 +234,7 @@ impl Maker<'_> {
                 Ok(())
             };
             if let Err(failure) = sent.await {
-                (key.member..tracker.members.len()).for_each(|member| tracker.stop_waiting(Key { index, member }));
+                tracker.create_failed(key, &failure);
                 return Err(failure);
             }
         }

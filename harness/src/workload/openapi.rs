@@ -19,6 +19,7 @@ use crate::{
         failure::Failure,
     },
     crd::definition,
+    measure::catalogue::{Catalogue, Meaning},
     units::Unit,
 };
 
@@ -73,6 +74,11 @@ impl Generator for Openapi {
             Probe::Staleness => "create one CRD and wait until OpenAPI shows it",
         };
         Ok(format!("{}: {}", self.name, self.probes.iter().map(describe).collect::<Vec<_>>().join(", ")))
+    }
+
+    fn declare(&self, catalogue: &mut Catalogue) {
+        catalogue.add_each(&self.name, "v2 v3 v2_staleness v3_staleness", Meaning::lower(Unit::Seconds));
+        catalogue.add_each(&self.name, "v2_bytes v3_bytes", Meaning::lower(Unit::Bytes));
     }
 
     async fn prepare<'a>(&'a self, stage: &'a Stage) -> Result<Job<'a>> {

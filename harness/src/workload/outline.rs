@@ -6,9 +6,14 @@ use anyhow::{Context, Result, bail, ensure};
 use indexmap::{IndexMap, IndexSet};
 use serde_json::Value;
 
-use super::{confine, mold, needs::Needs};
+use super::{
+    confine,
+    mold::{self, Documents},
+    needs::Needs,
+    rewrites::Example,
+};
 use crate::{
-    input::{expand::Variables, place::Place, suggest, template::Template},
+    input::{digest, expand::Variables, place::Place, suggest, template::Template},
     load::schedule::Pace,
     measure::figures::metric_name,
 };
@@ -48,6 +53,15 @@ pub struct Outline {
     pub sources: IndexSet<String>,
     /// The processes under test.
     pub components: IndexSet<String>,
+    /// Whether the phase being planned is measured.
+    pub measured: bool,
+    /// Whether it runs on a local control plane.
+    pub own_cluster: bool,
+    /// The first objects of every template.
+    pub examples: Vec<Example>,
+    /// The plan's lines on what planebench changes in manifests, besides those that follow from `examples`.
+    pub rewrites: Vec<String>,
+    latest_name: String,
 }
 
 /// Each object costs the harness about 250 bytes, and etcd far more.
@@ -87,6 +101,7 @@ impl Outline {
             return Err(self.place.at("name").error(format_args!("the name `{name}` is taken; choose another")));
         }
         self.sources.insert(name.to_owned());
+        name.clone_into(&mut self.latest_name);
         Ok(())
     }
 
@@ -101,8 +116,17 @@ impl Outline {
         (self.length, self.ends) = (self.length.max(length), true);
     }
 
-    pub fn template(&self, place: &Place, value: &Value) -> Result<Template> {
-        Template::load(value, &place.at("template"), &self.folder, &self.params)
+    pub fn template(&mut self, place: &Place, value: &Value, verbatim: bool) -> Result<Template> {
+        let template = Template::load(value, &place.at("template"), &self.folder, &self.params)?.verbatim(verbatim);
+        self.needs
+            .digests
+            .extend(template.files().map(|(path, text)| (format!("the template {path}"), digest([text]))));
+        Ok(template)
+    }
+
+    /// Some of the workload's own keys, whose expressions are worked out for each object.
+    pub fn expression(&self, keys: &Value) -> Result<Template> {
+        Template::load(keys, &self.place, &self.folder, &self.params)
     }
 
     /// Tries a template of whole objects, notes what they need, and returns their kinds.
@@ -113,14 +137,36 @@ impl Outline {
         namespaces: u64,
         real: bool,
     ) -> Result<Vec<String>> {
-        let manifests = mold::examine(template, count, namespaces)?;
-        for manifest in &manifests {
+        let Documents { definitions, objects: manifests } = mold::examine(template, count, namespaces)?;
+        self.refuse_crd_of_same_phase(&manifests)?;
+        self.needs.classes.note_template(template, &manifests, count, real)?;
+        for manifest in definitions.iter().chain(&manifests) {
             self.needs.makes_object(manifest);
             confine::note_needs(manifest, real, &mut self.needs);
             self.needs.node_count += count.filter(|_| manifest["kind"] == "Node").unwrap_or_default();
         }
         self.needs.namespaces = self.needs.namespaces.max(1);
-        Ok(manifests.iter().map(|manifest| manifest["kind"].as_str().unwrap_or_default().to_owned()).collect())
+        let kinds = manifests.iter().map(|manifest| manifest["kind"].as_str().unwrap_or_default().to_owned()).collect();
+        for definition in &definitions {
+            self.rewrites.push(format!(
+                "{} installs the CRD {} once, before its phase",
+                self.latest_name, definition["metadata"]["name"]
+            ));
+        }
+        self.examples.push(Example { workload: self.latest_name.clone(), phase: self.phase, manifests, real });
+        Ok(kinds)
+    }
+
+    fn refuse_crd_of_same_phase(&self, manifests: &[Value]) -> Result<()> {
+        for other in self.examples.iter().filter(|other| other.phase == self.phase) {
+            let pairs = manifests.iter().flat_map(|ours| other.manifests.iter().map(move |theirs| (ours, theirs)));
+            ensure!(
+                !pairs.into_iter().any(|(a, b)| mold::defines(a, b) || mold::defines(b, a)),
+                "`{}` starts together with this workload, so one cannot use the other's CRD; make the CRD in an earlier phase, or in the same template as its objects",
+                other.workload
+            );
+        }
+        Ok(())
     }
 
     pub fn add_set(&mut self, name: &str, kinds: Vec<String>, count: Option<u64>) -> Result<()> {

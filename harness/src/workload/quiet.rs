@@ -11,7 +11,11 @@ use super::{Generator, Job, outline::Outline, stage::Stage};
 use crate::{
     collect::processes::CPU,
     input::suggest,
-    measure::{figures::Figure, series::Selector},
+    measure::{
+        catalogue::{Catalogue, Meaning},
+        figures::Figure,
+        series::Selector,
+    },
     results::rows::Qualifier,
     scenario::component::APISERVER,
     units::{Amount, Span, Unit},
@@ -81,6 +85,10 @@ impl Generator for Quiet {
         Ok(format!("then wait {least}until the {component} uses under {below} of a core for {stretch}"))
     }
 
+    fn declare(&self, catalogue: &mut Catalogue) {
+        catalogue.add_each(&self.component, "time_until_quiet cpu_until_quiet", Meaning::lower(Unit::Seconds));
+    }
+
     async fn prepare<'a>(&'a self, stage: &'a Stage) -> Result<Job<'a>> {
         let (sender, mut samples) = mpsc::unbounded_channel();
         let (cpu, shared) = (Selector::all(&self.component, CPU), !stage.site.confinement.own_cluster);
@@ -105,6 +113,10 @@ impl Generator for Quiet {
             };
             let ended = stage.stop.run_until_cancelled(wait).await.is_some();
             self.report(stage, &course, ended);
+            // Until the load has ended there is nothing to judge, and what held the load up is the cause.
+            if let Some(load_ended) = load_ended.filter(|_| !ended && !course.readings.is_empty()) {
+                self.report_shortfall(stage, course.quiet.is_none() && load_ended.elapsed() > self.stretch.0);
+            }
             Ok(())
         }))
     }
@@ -124,9 +136,16 @@ impl Quiet {
             let figure = Figure::seconds(value).qualified(bound);
             stage.figures.borrow_mut().add(&format!("{component}_{name}_until_quiet"), figure);
         }
-        if !ended {
-            notes.shortfall(&format!("{component}_time_until_quiet"), format!("the {component} never became quiet"));
-        }
+    }
+
+    fn report_shortfall(&self, stage: &Stage, was_busy: bool) {
+        let component = &self.component;
+        let sentence = if was_busy {
+            format!("the {component} never became quiet")
+        } else {
+            format!("the phase timed out before `quiet` had watched the {component} for long enough")
+        };
+        stage.notes.borrow_mut().shortfall(&format!("{component}_time_until_quiet"), sentence);
     }
 }
 

@@ -1,6 +1,7 @@
 //! A weighted mix of GETs, LISTs and creates. Only the answers are timed, so this is the cheapest load.
 
 mod entry;
+mod list;
 mod mix;
 pub mod workers;
 
@@ -10,11 +11,15 @@ use anyhow::{Result, ensure};
 
 use self::{
     entry::{Encoding, Entry},
-    mix::{Mix, Recipe},
+    mix::{Mix, Recipe, Sending},
     workers::Shift,
 };
-use super::{Generator, Job, objects::one, outline::Outline, site::in_turn, stage::Stage};
-use crate::{load::tally::Tally, measure::figures::Figure};
+use super::{Generator, Job, objects::one, outline::Outline, stage::Stage};
+use crate::{
+    load::tally::Tally,
+    measure::catalogue::{Catalogue, Meaning},
+    units::Unit,
+};
 
 paced! {
     /// Sends requests and times their answers. With no `count` or `duration`, it lasts as long as its phase.
@@ -61,6 +66,20 @@ impl Generator for Requests {
         Ok(format!("{line}, split over {count} workers"))
     }
 
+    fn declare(&self, catalogue: &mut Catalogue) {
+        let name = &self.name;
+        Tally::declare_requests(name, catalogue);
+        catalogue.add_costs(name, "empty workers_lost");
+        for entry in self.mix.iter().filter(|_| self.mix.len() > 1) {
+            Tally::declare_answers(&format!("{name}_{}", entry.label()), catalogue);
+        }
+        catalogue.add_each(name, "workers_cpu", Meaning::lower(Unit::Seconds));
+        catalogue.add_family(&format!("{name}_worker"), |catalogue, worker| {
+            catalogue.add_successes(worker, "ok");
+            catalogue.add_latencies(worker, "latency lag");
+        });
+    }
+
     async fn prepare<'a>(&'a self, stage: &'a Stage) -> Result<Job<'a>> {
         let site = &stage.site;
         let mut recipe = Recipe {
@@ -83,9 +102,11 @@ impl Generator for Requests {
         let (mix, identities) = (Mix::new(recipe)?, site.identities(self.identities.get().into()).await?);
         let client = site.client(self.compression).await?;
         let run = async move {
-            let send = |turn, since| mix.send(turn, since, &client, Some(&site.created), in_turn(&identities, turn));
-            stage.drive_requests(&self.name, self.pace(), send).await;
-            self.report_entries(stage, &mix.tallies.borrow());
+            let (pace, tally) = (self.pace(), stage.tally(&self.name));
+            let sending = Sending { client: &client, in_flight: pace.in_flight(), stop: &stage.stop, tally: &tally };
+            mix.drive(stage.turns(&self.name, pace), sending, Some(&site.created), &identities).await;
+            stage.report_requests(&self.name, &pace, &tally.borrow());
+            self.report_entries(stage, &mix.tallies());
             Ok(())
         };
         Ok(Job { accompanies: self.pace().is_endless(), ..Job::new(run) })
@@ -95,9 +116,21 @@ impl Generator for Requests {
 impl Requests {
     fn report_entries(&self, stage: &Stage, tallies: &[Tally]) {
         for (entry, tally) in self.mix.iter().zip(tallies) {
-            let (name, mut figures) = (format!("{}_{}", self.name, entry.label()), stage.figures.borrow_mut());
-            figures.add(&format!("{name}_ok"), Figure::count(tally.ok).higher_is_better());
-            figures.add_latencies(&format!("{name}_latency"), &tally.latency, false);
+            let (name, label, empty) = (&self.name, entry.label(), tally.empty);
+            let whose =
+                if self.mix.len() > 1 { format!("the entry `{label}` of `{name}`") } else { format!("`{name}`") };
+            if entry.is_list() {
+                stage.report_ineffective(
+                    &format!("{name}_empty"),
+                    empty,
+                    format!("{empty} LISTs of {whose} matched nothing"),
+                );
+            }
+            if self.mix.len() > 1 {
+                let figures = &mut stage.figures.borrow_mut();
+                tally.report_answers(&format!("{name}_{label}"), figures);
+                figures.add_loss(&format!("{name}_{label}_failed"), tally.failed(), tally.accounted());
+            }
         }
     }
 }

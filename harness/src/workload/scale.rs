@@ -1,7 +1,7 @@
 //! Sets the replicas of an earlier workload's objects through the scale subresource.
 
 use anyhow::Result;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     Generator, Job,
@@ -9,7 +9,15 @@ use super::{
     stage::Stage,
     update::{Writer, once_each},
 };
-use crate::{api::call::MERGE_PATCH, load::lifecycle::Address};
+use crate::{
+    api::{call::MERGE_PATCH, failure::Failure},
+    input::{
+        expand::as_text,
+        template::{Position, Template},
+    },
+    load::lifecycle::Address,
+    measure::catalogue::Catalogue,
+};
 
 paced! {
     /// Scales a workload's objects, by default all, and times each until it is ready at its new size.
@@ -20,7 +28,11 @@ paced! {
         of: String,
         /// Where its template has several documents: the kind to scale. The default is the last one's.
         kind: Option<String>,
-        replicas: u32,
+        /// It may be worked out for each object from `index`, or for each write from `turn`.
+        #[schemars(with = "u32")]
+        replicas: Value,
+        #[serde(skip)]
+        loaded: Template,
         #[serde(skip)]
         member: usize,
     }
@@ -32,22 +44,44 @@ impl Scale {
     }
 }
 
+fn replicas(template: &Template, position: Position<'_>) -> Result<u32> {
+    let replicas = template.render(position)?[0]["replicas"].take();
+    serde_json::from_value(replicas.clone()).map_err(|_| {
+        template.error(&format!(
+            "`replicas` is {replicas} for index {}; it must be a whole number, 0 or more",
+            position.index
+        ))
+    })
+}
+
 impl Generator for Scale {
     fn plan(&mut self, outline: &mut Outline) -> Result<String> {
         let set = outline.earlier_set(&self.of)?;
         self.member = set.member(self.kind.as_deref())?;
         let pace = once_each(self.pace(), set.count);
+        let last = set.count.unwrap_or_default().saturating_sub(1);
+        self.loaded = outline.expression(&json!({ "replicas": self.replicas }))?;
+        for index in (0..last.min(100)).chain([last]) {
+            replicas(&self.loaded, Position::example(index))?;
+        }
         outline.name(&self.name())?;
         outline.pace(&pace)?;
         outline.acts_on("patch", &self.of, Some(self.member), "/scale");
-        Ok(format!("scale {}", pace.describe(&format!("of {} to {} replicas", self.of, self.replicas))))
+        Ok(format!("scale {}", pace.describe(&format!("of {} to {} replicas", self.of, as_text(&self.replicas)))))
+    }
+
+    fn declare(&self, catalogue: &mut Catalogue) {
+        Writer::declare(&self.name(), catalogue);
     }
 
     async fn prepare<'a>(&'a self, stage: &'a Stage) -> Result<Job<'a>> {
         let writer = Writer::new(stage, &self.of, self.member, self.compression).await?;
         Ok(Job::new(async move {
-            let request = async |_, _, Address { namespace, name, uid }: &Address| {
-                let patch = json!({ "metadata": { "uid": uid }, "spec": { "replicas": self.replicas } });
+            let run = &stage.site.created.owner.run;
+            let request = async |turn, index, Address { namespace, name, uid }: &Address| {
+                let replicas =
+                    replicas(&self.loaded, Position { index, turn, namespace, run }).map_err(Failure::malformed)?;
+                let patch = json!({ "metadata": { "uid": uid }, "spec": { "replicas": replicas } });
                 Ok(writer.resource().patch(namespace, name, MERGE_PATCH, patch.to_string()).subresource("scale"))
             };
             writer.write_all(stage, &self.name(), self.pace(), request).await

@@ -5,7 +5,7 @@ use std::{cell::RefCell, ffi::OsString, path::PathBuf, rc::Rc};
 use anyhow::{Context, Result};
 use http::StatusCode;
 use indexmap::IndexMap;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{confine::Confinement, requests::workers::Crew};
@@ -22,9 +22,9 @@ use crate::{
         local::{LOAD_GROUP, LOAD_USER},
         provider::Made,
     },
-    load::lifecycle::{Member, Tracker},
+    load::lifecycle::{Member, Stuck, Tracker},
     measure::{figures::Figures, notes::Notes},
-    simulator::Simulator,
+    simulator::{self, Simulator},
 };
 
 pub struct Site {
@@ -87,6 +87,13 @@ impl Site {
         }
     }
 
+    /// Whether anything here gives this claim a volume: the simulator, or the scenario's own volumes.
+    pub fn binds(&self, claim: &str) -> bool {
+        let class = serde_json::from_str::<Value>(claim).unwrap_or_default()["spec"]["storageClassName"].take();
+        class != simulator::storage_class(&self.created.owner)
+            || self.simulator.as_ref().is_some_and(|it| it.provisions())
+    }
+
     /// Users for a workload to act as in turn. There are none when it is to act as itself.
     pub async fn identities(&self, count: u64) -> Result<Vec<Identity>> {
         if count <= 1 {
@@ -114,6 +121,9 @@ impl Site {
         let tracker = Rc::new(Tracker::new(name, members, &self.created.owner.trial, simulated));
         for resource in tracker.resources() {
             self.hub.join(resource, tracker.observer(resource)).await?;
+            if !resource.namespaced {
+                self.hub.join(resource, self.created.forgetting(resource)).await?;
+            }
         }
         self.trackers.borrow_mut().insert(name.to_owned(), tracker.clone());
         Ok(tracker)
@@ -124,10 +134,12 @@ impl Site {
     }
 
     /// Reports on all that outlives a phase: the objects, the simulator and the watches.
-    pub fn close_phase(&self, now: Instant, figures: &mut Figures, notes: &mut Notes) {
-        self.trackers.borrow().values().for_each(|tracker| tracker.close_phase(now, figures, notes));
+    pub fn close_phase(&self, now: Instant, figures: &mut Figures, notes: &mut Notes) -> Vec<Stuck> {
+        let stuck =
+            self.trackers.borrow().values().flat_map(|tracker| tracker.close_phase(now, figures, notes)).collect();
         self.simulator.iter().for_each(|simulator| simulator.close_phase(figures, notes));
         notes.warnings.extend(self.hub.take_breaks());
+        stuck
     }
 
     /// A seed of the workload's own, so that two workloads' random arrivals are independent.

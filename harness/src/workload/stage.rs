@@ -5,15 +5,14 @@ use std::{
     rc::Rc,
 };
 
-use futures_util::{StreamExt, future::ready};
+use futures_util::{Stream, StreamExt, future::ready};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::site::Site;
 use crate::{
-    api::failure::Failure,
     load::{
-        drive::{Turn, drive, turns},
+        drive::{Outcome, Turn, drive, turns},
         lifecycle::Tracker,
         schedule::Pace,
         tally::Tally,
@@ -90,15 +89,21 @@ impl Stage {
     }
 
     /// Runs `work` for each of a pace's turns. An endless pace ends with the phase's other workloads.
-    pub async fn drive<F: Future<Output = Result<(), Failure>>>(
+    pub async fn drive<F: Future<Output: Into<Outcome>>>(
         &self,
         name: &str,
         pace: Pace,
         work: impl FnMut(u64, Instant) -> F,
     ) -> Rc<RefCell<Tally>> {
         let tally = self.tally(name);
+        drive(self.turns(name, pace), pace.in_flight(), &self.stop, &tally, work).await;
+        tally
+    }
+
+    /// The turns that [`Stage::drive`] runs.
+    pub fn turns(&self, name: &str, pace: Pace) -> impl Stream<Item = Turn<u64>> {
         let turns = turns(pace, self.site.seed_for(name));
-        let turns = if pace.is_endless() {
+        if pace.is_endless() {
             turns
                 .then(|turn| self.unless_others_end(turn))
                 .take_while(|turn| ready(turn.is_some()))
@@ -106,9 +111,7 @@ impl Stage {
                 .left_stream()
         } else {
             turns.right_stream()
-        };
-        drive(turns, pace.in_flight(), &self.stop, &tally, work).await;
-        tally
+        }
     }
 
     /// Holds a turn until it is due, so that a slow companion does not keep its phase open for one more.
@@ -120,21 +123,25 @@ impl Stage {
         (!self.others_done.is_cancelled() || self.stop.is_cancelled()).then_some(turn)
     }
 
-    /// The same, with the metrics of plain requests reported under `name`.
-    pub async fn drive_requests<F: Future<Output = Result<(), Failure>>>(
-        &self,
-        name: &str,
-        pace: Pace,
-        work: impl FnMut(u64, Instant) -> F,
-    ) {
-        let tally = self.drive(name, pace, work).await;
-        tally.borrow().report_requests(name, &pace, &mut self.figures.borrow_mut(), &mut self.notes.borrow_mut());
+    /// The metrics of plain requests.
+    pub fn report_requests(&self, name: &str, pace: &Pace, tally: &Tally) {
+        tally.report_requests(name, pace, &mut self.figures.borrow_mut(), &mut self.notes.borrow_mut());
+    }
+
+    /// Counts the successes that did nothing as the metric `name`, and says so if there were any.
+    pub fn report_ineffective(&self, name: &str, count: u64, sentence: String) {
+        self.figures.borrow_mut().add(name, Figure::count(count));
+        if count > 0 {
+            self.notes.borrow_mut().finding(sentence, 0, []);
+        }
     }
 
     /// For requests whose effect is the measurement: one that failed is work not done.
     pub fn report_failures(&self, name: &str, tally: &Tally) {
-        for sentence in tally.report_failures(name, &mut self.figures.borrow_mut()) {
-            self.notes.borrow_mut().shortfall(&format!("{name}_failed"), sentence);
+        for (class, sentence) in tally.report_failures(name, &mut self.figures.borrow_mut()) {
+            self.notes
+                .borrow_mut()
+                .shortfall_in([format!("{name}_failed"), format!("{name}_failed_{class}")], sentence);
         }
     }
 
@@ -224,9 +231,9 @@ impl Stage {
 
 /// One point of each of a workload's series: its successes and failures so far, and its latest latencies.
 pub fn record_progress(series: &mut Series, name: &str, [ok, failed]: [u64; 2], recent: &Latencies, at: Instant) {
-    series.record(name, "ok_total", ok as f64, at);
-    series.record(name, "failed_total", failed as f64, at);
+    series.record_in_phase(name, "ok_total", ok as f64, at);
+    series.record_in_phase(name, "failed_total", failed as f64, at);
     if let Some(latency) = recent.quantile(0.99) {
-        series.record(name, "latency_p99_seconds", latency.as_secs_f64(), at);
+        series.record_in_phase(name, "latency_p99_seconds", latency.as_secs_f64(), at);
     }
 }

@@ -1,6 +1,6 @@
 //! Writes to the objects of an earlier workload, in any of the ways that clients do.
 
-use std::{num::NonZeroU32, rc::Rc};
+use std::{cell::Cell, num::NonZeroU32, rc::Rc};
 
 use anyhow::{Context, Result, ensure};
 use schemars::JsonSchema;
@@ -24,7 +24,9 @@ use crate::{
     load::{
         lifecycle::{Address, Key, Tracker},
         schedule::Pace,
+        tally::Tally,
     },
+    measure::catalogue::Catalogue,
 };
 
 paced! {
@@ -39,6 +41,9 @@ paced! {
         how: How,
         /// The fields to change; for `json`, the list of operations. `{{ turn }}` makes each write differ.
         template: Value,
+        /// The template is used as it stands, with no Jinja.
+        #[serde(default)]
+        verbatim: bool,
         /// How many users the requests go round.
         #[serde(default = "one")]
         identities: NonZeroU32,
@@ -69,11 +74,16 @@ impl Generator for Update {
         self.member = set.member(self.kind.as_deref())?;
         let pace = once_each(self.pace(), set.count);
         outline.pace(&pace)?;
-        self.loaded = outline.template(&outline.place, &self.template)?;
+        self.loaded = outline.template(&outline.place.clone(), &self.template, self.verbatim)?;
         confine::note_needs(&change(&self.loaded, self.how, Position::example(0))?, false, &mut outline.needs);
         let verbs = if matches!(self.how, How::Replace) { "get update" } else { "patch" };
+        outline.needs.identities(self.identities.get());
         outline.acts_on(verbs, &self.of, Some(self.member), "");
         Ok(format!("{}: {}", self.name, pace.describe(&format!("writes to {}", self.of))))
+    }
+
+    fn declare(&self, catalogue: &mut Catalogue) {
+        Writer::declare(&self.name, catalogue);
     }
 
     async fn prepare<'a>(&'a self, stage: &'a Stage) -> Result<Job<'a>> {
@@ -151,6 +161,11 @@ impl Writer {
         Ok(Self { client: stage.site.client(compression).await?, tracker: stage.site.tracker(of)?, member })
     }
 
+    pub fn declare(name: &str, catalogue: &mut Catalogue) {
+        Tally::declare_requests(name, catalogue);
+        catalogue.add_costs(name, "unchanged");
+    }
+
     pub fn resource(&self) -> &Resource {
         &self.tracker.members[self.member].resource
     }
@@ -165,16 +180,23 @@ impl Writer {
     ) -> Result<()> {
         let (tracker, indexes) = (&self.tracker, self.tracker.existing());
         ensure!(!indexes.is_empty(), "`{name}` has nothing to write to: no object of `{}` exists", tracker.name);
+        let unchanged = Cell::new(0);
         let write = async |turn, since: Instant| {
             let key = Key { index: in_turn(&indexes, turn).copied().unwrap_or_default(), member: self.member };
             let object = tracker.address(key).context("the object is gone").map_err(Failure::malformed)?;
             let answer = self.client.fetch(request(turn, key.index, &object).await?).await?;
             let version = Object::parse(&answer)?.version();
-            tracker.changed(key, version, since);
+            unchanged.update(|count| count + u64::from(!tracker.changed(key, version, since)));
             Ok(())
         };
         let pace = once_each(pace, Some(indexes.len() as u64));
-        stage.drive_requests(name, pace, write).await;
+        let (tally, unchanged) = (stage.drive(name, pace, &write).await, unchanged.get());
+        stage.report_requests(name, &pace, &tally.borrow());
+        let sentence = format!(
+            "{unchanged} of the {} writes of `{name}` changed nothing, so etcd and the watchers never saw them",
+            tally.borrow().ok
+        );
+        stage.report_ineffective(&format!("{name}_unchanged"), unchanged, sentence);
         stage.settle(tracker).await;
         Ok(())
     }

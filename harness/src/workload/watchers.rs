@@ -21,7 +21,7 @@ use crate::{
         object::WORKLOAD_LABEL,
         watch::{Event, Observer, Watch},
     },
-    measure::{figures::Figure, latencies::Latencies},
+    measure::{catalogue::Catalogue, figures::Figure, latencies::Latencies},
     results::rows::Qualifier,
 };
 
@@ -114,6 +114,12 @@ impl Generator for Watchers {
         Ok(format!("{}: {} watchers of {}", self.name, self.count, self.of))
     }
 
+    fn declare(&self, catalogue: &mut Catalogue) {
+        catalogue.add_successes(&self.name, "events");
+        catalogue.add_losses(&self.name, "unfinished");
+        catalogue.add_latencies(&self.name, "delivery");
+    }
+
     async fn prepare<'a>(&'a self, stage: &'a Stage) -> Result<Job<'a>> {
         let (site, audience) = (&stage.site, Rc::new(Audience::default()));
         let (tracker, client) = (site.tracker(&self.of)?, site.load.apart_with(self.compression));
@@ -160,7 +166,7 @@ impl Watchers {
         }
         let mut figures = stage.figures.borrow_mut();
         figures.add(&format!("{name}_events"), Figure::count(deliveries.events).higher_is_better());
-        figures.add(&format!("{name}_unfinished"), Figure::count(missed));
+        figures.add_loss(&format!("{name}_unfinished"), missed, deliveries.latencies.count());
         figures.add_latencies(&format!("{name}_delivery"), &deliveries.latencies, false);
         if missed > 0 {
             let sentence = format!("{missed} events never reached a watcher of `{name}`");

@@ -56,6 +56,8 @@ impl Releases {
     fn up(&self, sandbox: &Sandbox, name: &str) -> Command {
         let mut command = sandbox.cluster(&format!("up --name {name}"));
         command.env("PLANEBENCH_CACHE", sandbox.path("cache")).env("NO_PROXY", "127.0.0.1");
+        // With no Go, the server is the only source.
+        command.env("PATH", sandbox.path("bin"));
         command.env("PLANEBENCH_KUBERNETES_URL", &self.url).env("PLANEBENCH_ETCD_URL", &self.url);
         command
     }
@@ -63,7 +65,7 @@ impl Releases {
 
 fn respond(path: &str, fault: Fault) -> Vec<u8> {
     let program = format!("#!/bin/sh\n{}", stand_in("1.34.3", &format!("echo {STARTED}; exit 1"))).into_bytes();
-    let folder = format!("etcd-v3.4.16-linux-{}", if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" });
+    let folder = format!("etcd-v3.6.5-linux-{}", if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" });
     let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
     let mut header = tar::Header::new_gnu();
     header.set_size(program.len() as u64);
@@ -104,7 +106,7 @@ fn two_runs_at_once_fetch_each_file_once() {
     });
     let requests = || releases.requests.lock().unwrap().clone();
     assert_eq!(requests().len(), 8, "{:?}", requests());
-    assert_eq!(requests()[0], "/v3.4.16/SHA256SUMS");
+    assert_eq!(requests()[0], "/v3.6.5/SHA256SUMS");
     assert!(requests()[2].starts_with("/v1.34.3/bin/linux/"), "{:?}", requests());
 
     let etcd = sandbox.path("cache").join(&cached(&sandbox, "etcd")[0]).join("etcd");

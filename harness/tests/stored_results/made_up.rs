@@ -48,7 +48,7 @@ impl MadeUp {
             _ => (Unit::Seconds, Better::Lower),
         };
         let run = &mut self.run;
-        if run.metrics.insert(metric.into(), Metric { unit, better, title: None, simulated: false }).is_none() {
+        if run.metrics.insert(metric.into(), Metric::new(unit, Some(better))).is_none() {
             run.scenario.compare.metrics.push(metric.into());
         }
         if run.variants.iter().all(|known| known.name != variant) {

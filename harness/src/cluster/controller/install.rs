@@ -35,14 +35,10 @@ impl Installer<'_> {
     /// `webhook` gives the `clientConfig` that reaches a path of its webhook server.
     pub async fn prepare(&self, webhook: impl Fn(&str) -> Value) -> Result<String> {
         let Planned { manifests, account, ports, .. } = self.planned;
-        let mut objects = manifests.before_start.clone();
-        for object in &mut objects {
-            manifests::redirect_webhooks(object, &webhook);
-        }
+        let trial = self.host.installed.map(|installed| installed.owner.trial.as_str());
+        let mut objects: Vec<_> =
+            manifests.before_start.iter().map(|it| manifests.as_installed(it, &webhook, trial)).collect();
         if let Some(installed) = self.host.installed {
-            for object in &mut objects {
-                manifests.confine_webhooks(object, &installed.owner.trial);
-            }
             // Its metrics are read with its own token, since the user's must not reach it.
             let reads_metrics = Right::each("get", "", METRICS_PATH, "").filter(|_| ports.contains(METRICS)).collect();
             let name = installed.owner.name(format_args!("{}-metrics", account.name));
@@ -72,9 +68,7 @@ impl Installer<'_> {
     async fn create(&self, mut object: Value) -> Result<()> {
         let resource = self.discovery.find_for(self.host.admin, &object).await?;
         let namespace = self.planned.account.namespace_of(&object).to_owned();
-        if let Some(metadata) = object["metadata"].as_object_mut() {
-            metadata.retain(|key, _| ["name", "labels", "annotations", "finalizers"].contains(&key.as_str()));
-        }
+        manifests::drop_saved_metadata(&mut object);
         if resource.namespaced {
             // Helm leaves the namespace out of what it renders.
             self.put(&Resource::namespaces(), "", json!({ "metadata": { "name": namespace } })).await?;

@@ -67,15 +67,15 @@ impl Kin {
     /// Before an owner's delete is sent. The policy of a family's last owner decides what becomes of its dependents.
     pub fn owner_deleting(&self, owner: u64, policy: Propagation, since: Instant) {
         let (family, mut deleted) = (owner / self.shape.owners, self.deleted_owners.borrow_mut());
-        deleted.insert(owner);
-        let is_last = self.shape.owners_of(family).all(|owner| deleted.contains(&owner));
+        deleted.extend((self.shape.owners > 1).then_some(owner));
+        let is_last = self.shape.owners_of(family).all(|other| other == owner || deleted.contains(&other));
         self.dependents.inner.borrow_mut().progress.lost.get_or_insert(0);
         for (level, key) in self.keys(family) {
             if is_last && policy != Propagation::Orphan {
                 self.dependents.deleting(key, since);
             } else {
                 let orphaned_since = (is_last && level == 0).then_some(since);
-                self.dependents.change(key, |life, progress| life.spare(orphaned_since, progress));
+                self.dependents.change(key, |life, recorder| life.spare(orphaned_since, recorder));
             }
         }
     }

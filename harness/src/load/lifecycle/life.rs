@@ -4,11 +4,11 @@ use std::rc::Rc;
 
 use tokio::time::Instant;
 
-use super::{Member, report::Progress};
-use crate::{
-    api::watch::Event,
-    load::readiness::{Readiness, is_scheduled},
+use super::{
+    Address, Member,
+    progress::{Recorder, Sample},
 };
+use crate::{api::watch::Event, load::readiness::is_scheduled};
 
 /// What the tracker waits for, and since when.
 #[derive(Clone, Copy)]
@@ -19,6 +19,13 @@ pub(super) enum Wait {
     Gone(Instant),
     /// It must have no owner left.
     Orphaned(Instant),
+}
+
+impl Wait {
+    pub fn since(self) -> Instant {
+        let (Self::Created(since) | Self::Changed(since, _) | Self::Gone(since) | Self::Orphaned(since)) = self;
+        since
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,7 +47,9 @@ pub(super) struct Life {
     pub wait: Option<Wait>,
     /// What to wait for once the create has been seen.
     pub then: Option<Wait>,
+    /// The latest resource version that the watch has shown, and that a write was answered with.
     pub version: u64,
+    pub written: u64,
     /// When it was last known to exist, and to be in `state`.
     pub seen: Instant,
     scheduled: bool,
@@ -60,6 +69,7 @@ impl Life {
             wait: Some(Wait::Created(since)),
             then: None,
             version: 0,
+            written: 0,
             seen: since,
             scheduled: false,
             owned: true,
@@ -67,38 +77,47 @@ impl Life {
         }
     }
 
-    fn exists(&self) -> bool {
+    pub fn exists(&self) -> bool {
         self.uid.is_some() && self.state != State::Gone
     }
 
-    fn is_doomed(&self) -> bool {
+    pub fn address(&self) -> Option<Address> {
+        let uid = self.uid.clone().filter(|_| self.exists())?;
+        Some(Address { namespace: self.namespace.clone(), name: self.name.clone(), uid })
+    }
+
+    pub fn is_arriving(&self) -> bool {
+        matches!(self.wait, Some(Wait::Created(_)))
+    }
+
+    pub fn is_doomed(&self) -> bool {
         matches!(self.then.or(self.wait), Some(Wait::Gone(_)))
     }
 
     /// From now on it is expected to go.
-    pub fn doom(&mut self, since: Instant, member: &Member, progress: &mut Progress) {
+    pub fn doom(&mut self, since: Instant, member: &Member, recorder: &mut Recorder<'_>) {
         self.spared = false;
         if !self.exists() || self.is_doomed() {
             return;
         }
-        progress.gone.start(since);
+        recorder.start_going(since);
         // The watch is bound to show that it exists before it shows it gone.
-        if matches!(self.wait, Some(Wait::Created(_))) && member.readiness == Readiness::Exists {
+        if self.is_arriving() && !member.readiness.reads_status() {
             self.then = Some(Wait::Gone(since));
         } else {
-            progress.give_up(self, since, "deleted before it was ready");
+            recorder.give_up(self, since, "deleted before it was ready");
             self.wait = Some(Wait::Gone(since));
         }
     }
 
     /// From now on it is expected to stay, and with `orphaned_since`, to lose its owners.
-    pub fn spare(&mut self, orphaned_since: Option<Instant>, progress: &mut Progress) {
+    pub fn spare(&mut self, orphaned_since: Option<Instant>, recorder: &mut Recorder<'_>) {
         if !self.exists() || self.state == State::Terminating || self.is_doomed() {
             return;
         }
         self.spared = true;
         if let Some(since) = orphaned_since.filter(|_| self.owned) {
-            progress.orphaned.start(since);
+            recorder.progress.orphaned.start(since);
             *if self.wait.is_some() { &mut self.then } else { &mut self.wait } = Some(Wait::Orphaned(since));
         }
     }
@@ -109,7 +128,7 @@ impl Life {
         self.wait.take_if(|wait| matches!(wait, Wait::Gone(_) | Wait::Orphaned(_)));
     }
 
-    pub fn observe(&mut self, event: &Event<'_>, member: &Member, progress: &mut Progress) {
+    pub fn observe(&mut self, event: &Event<'_>, member: &Member, recorder: &mut Recorder<'_>) {
         let metadata = &event.object.metadata;
         // Controllers copy labels to what they make, and a name can be used again: only the UID is the object's own.
         let is_it = match &self.uid {
@@ -124,14 +143,14 @@ impl Life {
         self.uid.get_or_insert_with(|| metadata.uid.into());
         (self.version, self.seen) = (event.object.version(), event.at);
         if event.deleted {
-            return self.vanish(event.at, event.resumed, progress);
+            return self.vanish(event.at, event.resumed, recorder);
         }
         if let Some(since) = self.awaits_node(member)
             && is_scheduled(event)
         {
             self.scheduled = true;
-            progress.scheduled.start(since);
-            progress.scheduled.finish(since, event.at, event.resumed);
+            recorder.progress.scheduled.start(since);
+            recorder.progress.scheduled.record(Sample::finished(since, event.at, event.resumed));
         }
         self.owned = !metadata.owner_references.is_empty();
         (self.state, self.detail) = if event.object.is_terminating() {
@@ -146,30 +165,30 @@ impl Life {
                 .map_or_else(|why| (State::Unready, Some(why.into())), |()| (State::Ready, None))
         };
         if self.state == State::Terminating {
-            self.lose_if_spared(progress);
+            self.lose_if_spared(recorder);
         }
-        self.end_waits(event, progress);
+        self.end_waits(event, recorder);
     }
 
-    fn end_waits(&mut self, event: &Event<'_>, progress: &mut Progress) {
-        let ready_since = match self.wait {
-            Some(Wait::Created(since)) => Some(since),
-            Some(Wait::Changed(since, version)) if self.version >= version => Some(since),
-            _ => None,
+    fn end_waits(&mut self, event: &Event<'_>, recorder: &mut Recorder<'_>) {
+        let is_new_enough = |wait: &Wait| match wait {
+            Wait::Created(_) => true,
+            Wait::Changed(_, version) => self.version >= *version,
+            Wait::Gone(_) | Wait::Orphaned(_) => false,
         };
-        if let Some(since) = ready_since.filter(|_| self.state == State::Ready) {
-            progress.ready.finish(since, event.at, event.resumed);
+        if let Some(wait) = self.wait.filter(|wait| self.state == State::Ready && is_new_enough(wait)) {
+            recorder.finish(wait, event.at, event.resumed);
             self.wait = self.then.take();
         }
-        if let Some(Wait::Orphaned(since)) = self.wait.filter(|_| !self.owned) {
-            progress.orphaned.finish(since, event.at, event.resumed);
+        if let Some(wait @ Wait::Orphaned(_)) = self.wait.filter(|_| !self.owned) {
+            recorder.finish(wait, event.at, event.resumed);
             self.wait = None;
         }
     }
 
-    fn lose_if_spared(&mut self, progress: &mut Progress) {
+    fn lose_if_spared(&mut self, recorder: &mut Recorder<'_>) {
         if std::mem::take(&mut self.spared) {
-            progress.lose(self);
+            recorder.progress.lose(self);
             self.reprieve();
         }
     }
@@ -177,14 +196,14 @@ impl Life {
     /// Since when, if it is a pod that is meant to run and has no node yet.
     pub fn awaits_node(&self, member: &Member) -> Option<Instant> {
         let Some(Wait::Created(since)) = self.wait else { return None };
-        (!self.scheduled && member.readiness != Readiness::Exists && member.resource.is("", "Pod")).then_some(since)
+        (!self.scheduled && member.readiness.reads_status() && member.resource.is("", "Pod")).then_some(since)
     }
 
-    pub fn vanish(&mut self, at: Instant, resumed: Option<Instant>, progress: &mut Progress) {
-        self.lose_if_spared(progress);
+    pub fn vanish(&mut self, at: Instant, resumed: Option<Instant>, recorder: &mut Recorder<'_>) {
+        self.lose_if_spared(recorder);
         match self.then.take().or(self.wait) {
-            Some(Wait::Gone(since)) => progress.gone.finish(since, at, resumed),
-            _ => progress.give_up(self, at, "removed before it was ready"),
+            Some(wait @ Wait::Gone(_)) => recorder.finish(wait, at, resumed),
+            _ => recorder.give_up(self, at, "removed before it was ready"),
         }
         (self.state, self.wait, self.detail) = (State::Gone, None, None);
     }

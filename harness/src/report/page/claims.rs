@@ -6,7 +6,7 @@ use super::{Label, Tone};
 use crate::{
     analysis::{
         checks::{Case, Checked, Evidence, Outcome, ratio},
-        figures::Key,
+        figures::{Figures, Key},
     },
     report::text::{self, quoted},
     results::record::Run,
@@ -26,7 +26,7 @@ pub struct Claim {
 }
 
 impl Claim {
-    pub fn of(run: &Run, Checked { check, outcome, cases }: &Checked) -> Self {
+    pub fn of<'a>(figures: &Figures<'a>, Checked { check, outcome, cases }: &Checked<'a>) -> Self {
         let (text, tone) = match outcome {
             Outcome::Holds => ("holds", Tone::Good),
             Outcome::Failed => ("failed", Tone::Bad),
@@ -36,9 +36,9 @@ impl Claim {
         Self {
             outcome: Label { text, tone },
             says: check.says.clone(),
-            rule: rule(run, check),
+            rule: rule(figures.run, check),
             upstream: check.upstream.clone(),
-            measured: measured(run, check, cases),
+            measured: measured(figures, check, cases),
         }
     }
 }
@@ -63,7 +63,15 @@ fn rule(run: &Run, check: &Check) -> String {
 }
 
 /// Of a check that does not hold, only the variants that kept it from holding.
-fn measured(run: &Run, check: &Check, cases: &[Case]) -> Vec<String> {
+fn measured<'a>(figures: &Figures<'a>, check: &Check, cases: &[Case<'a>]) -> Vec<String> {
+    let run = figures.run;
+    let evidence = |case: &Case<'a>| {
+        let step = if case.key.phase == check.phase { String::new() } else { format!(" in {}", case.key.phase) };
+        let own = figures
+            .left_out(case.variant, case.key)
+            .map(|count| format!(", with {count} of planebench's own requests left out"));
+        format!("{}{step}{}", evidence(case), own.unwrap_or_default())
+    };
     let Some(first) = cases.first() else { return vec![why_skipped(run, check)] };
     if run.variants.len() == 1 || (cases.len() == 1 && check.variant.as_deref() == Some(first.variant)) {
         return vec![evidence(first)];
@@ -82,6 +90,9 @@ fn evidence(case: &Case) -> String {
     match &case.evidence {
         Evidence::NoValidTrial => "no valid trial".to_owned(),
         Evidence::Absent => "not measured in every valid trial".to_owned(),
+        Evidence::Failures(share) => {
+            format!("{}% of the requests failed, which no check expects", text::trimmed(&significant(share * 100.0)))
+        }
         Evidence::Value(figure) => {
             let range = text::range(figure).map(|range| format!(" (trials: {range})")).unwrap_or_default();
             format!("{}{range}{unproven}", text::figure(figure))

@@ -32,7 +32,17 @@ pub fn sentence(analysis: &Analysis) -> String {
         _ => several(analysis),
     };
     let clauses: Vec<_> = figures.into_iter().chain(conclusion(analysis)).collect();
-    if clauses.is_empty() { "The run finished.".to_owned() } else { capitalised(&clauses.join("; ")) + "." }
+    let finding =
+        if clauses.is_empty() { "The run finished.".to_owned() } else { capitalised(&clauses.join("; ")) + "." };
+    finding + &old_etcd(analysis).unwrap_or_default()
+}
+
+fn old_etcd(analysis: &Analysis) -> Option<String> {
+    let mut components = analysis.run.trials.iter().flat_map(|trial| &trial.components);
+    let (old, wanted) = components.find_map(|etcd| etcd.version.as_ref().zip(etcd.in_place_of.as_ref()))?;
+    Some(format!(
+        " The older etcd {old} stood in for {wanted}, which could not be had, so figures marked ≈ differ from a real cluster's."
+    ))
 }
 
 fn joined(clauses: impl Iterator<Item = String>) -> Option<String> {

@@ -80,8 +80,14 @@ fn row<'a>(analysis: &Analysis<'a>, key: Key<'a>, footnotes: &mut IndexSet<&'sta
         footnotes.extend((figures.trials(&variant.name) > 1).then_some("Figures are medians of the valid trials"));
         let pair = analysis.comparisons.iter().find(|comparison| comparison.variant.name == variant.name);
         let baseline = pair.and_then(|pair| figures.median(&pair.baseline.name, key)).filter(|_| trusted);
+        let left_out = figures.left_out(&variant.name, key).map(|count| format!(" ({count} left out)"));
+        footnotes.extend(
+            left_out
+                .is_some()
+                .then_some("left out: requests that planebench sent itself, the load's included, are not counted"),
+        );
         Cell {
-            text: text::figure(figure) + if trusted { "" } else { " †" },
+            text: text::figure(figure) + if trusted { "" } else { " †" } + &left_out.unwrap_or_default(),
             range: text::range(figure),
             change: baseline.and_then(|baseline| change(&baseline, figure)),
             percent: (largest > 0.0).then(|| (100.0 * figure.value.max(0.0) / largest).round()),
@@ -104,7 +110,9 @@ pub fn change(baseline: &Figure, figure: &Figure) -> Option<String> {
 fn explain(qualifier: Qualifier) -> &'static str {
     match qualifier {
         Qualifier::AtLeast => "≥ at least: something never finished, and counts at the time that it had waited",
-        Qualifier::Approximate => "≈ approximate: includes other tenants' work, or a timing across a gap in a watch",
+        Qualifier::Approximate => {
+            "≈ approximate: includes other tenants' work, a timing across a gap in a watch, or an old etcd's cost"
+        }
     }
 }
 

@@ -74,8 +74,9 @@ fn row<'a>(analysis: &Analysis<'a>, comparison: &Comparison<'a>) -> VerdictRow {
 
 fn advice(comparison: &Comparison) -> Option<String> {
     Some(match comparison.change {
-        Err(Obstacle::Absent) => "not measured for both".to_owned(),
+        Err(Obstacle::Absent) => "not measured in every valid trial".to_owned(),
         Err(Obstacle::TooFewTrials) => "needs 2 or more valid repeats".to_owned(),
+        Err(Obstacle::NoDirection) => "needs `better: lower` or `better: higher`".to_owned(),
         Err(Obstacle::OtherHost) => "measured on different hosts".to_owned(),
         Ok(change) if change.verdict() != Verdict::Inconclusive => return None,
         Ok(change) => match change.repeats_needed() {
@@ -107,8 +108,13 @@ pub fn method(analysis: &Analysis) -> String {
         }
     };
     let tolerance = text::trimmed(&significant(100.0 * analysis.run.scenario.compare.tolerance.value));
+    let has_losses = analysis
+        .comparisons
+        .iter()
+        .any(|it| analysis.run.metrics.get(it.key.metric).is_some_and(|metric| metric.loss_share));
+    let losses = if has_losses { ", and 0.01 for a share that failed or never finished" } else { "" };
     format!(
-        "The tolerance is {tolerance}%. The intervals hold together with {}% confidence. {design}.",
+        "The tolerance is {tolerance}%{losses}. The intervals hold together with {}% confidence. {design}.",
         100.0 - 100.0 * RISK
     )
 }

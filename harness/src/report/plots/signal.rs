@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::results::{
-    rows::has_label,
-    series::{Point, Series, TrialSeries},
+use crate::{
+    measure::labels::Labels,
+    results::series::{Point, Series, TrialSeries},
 };
 
 /// Read from the operating system, at other times than the same source's scraped metrics.
@@ -18,7 +18,7 @@ const SHORTEST_CPU_INTERVAL: f64 = 0.1;
 pub struct Signal<'a> {
     pub source: &'a str,
     pub metric: &'a str,
-    pub labels: Vec<(&'a str, &'a str)>,
+    pub labels: Labels,
 }
 
 pub fn is_cumulative(metric: &str) -> bool {
@@ -48,7 +48,7 @@ impl Signal<'_> {
         let mut replicas: BTreeMap<_, Vec<&Series>> = BTreeMap::new();
         for series in trial.series.iter().filter(|series| series.metric == self.metric && series.source == self.source)
         {
-            if self.labels.iter().all(|(name, value)| has_label(&series.labels, name, value)) {
+            if self.labels.matches(&series.labels) {
                 replicas.entry(label_value(&series.labels, "replica")).or_default().push(series);
             }
         }
@@ -137,7 +137,7 @@ mod tests {
             points: points.to_vec(),
         });
         let trial = TrialSeries { series: series.collect(), ..TrialSeries::default() };
-        Signal { source: "api", metric, labels: Vec::new() }.values(&trial)
+        Signal { source: "api", metric, labels: Labels::default() }.values(&trial)
     }
 
     #[test]

@@ -8,9 +8,12 @@ use super::{
     timeline::Timeline,
 };
 use crate::{
+    measure::labels::Labels,
     report::chart::Chart,
-    results::record::Run,
-    results::series::{Series, TrialSeries},
+    results::{
+        record::Run,
+        series::{Series, TrialSeries},
+    },
     units::Unit,
 };
 
@@ -138,7 +141,8 @@ impl Standard {
     fn signals<'a>(&self, all: impl Iterator<Item = &'a Series>) -> Vec<Signal<'a>> {
         let mut activity: IndexMap<Signal, f64> = IndexMap::new();
         for series in all.filter(|series| series.metric == self.metric) {
-            let labels = self.by.iter().filter_map(|name| Some((*name, label_value(&series.labels, name)?))).collect();
+            let label = |name: &&str| Some(((*name).to_owned(), vec![label_value(&series.labels, name)?.to_owned()]));
+            let labels = Labels(self.by.iter().filter_map(label).collect());
             let values = series.points.iter().map(|point| point.1);
             let peak = values.clone().fold(0.0, f64::max);
             // A counter that was there from the start has counted things from before the first phase.
@@ -156,7 +160,8 @@ impl Standard {
     }
 
     fn chart(&self, signal: &Signal, timeline: &Timeline) -> Chart {
-        let words = std::iter::once(self.words).chain(signal.labels.iter().map(|label| label.1));
+        let words = std::iter::once(self.words)
+            .chain(self.by.iter().filter_map(|name| Some(signal.labels.0.get(*name)?[0].as_str())));
         let title = format!("{}: {}", signal.source, words.collect::<Vec<_>>().join(" "));
         if self.metric == QUEUE_WAIT {
             let count = QUEUE_WAIT.replace("_sum", "_count");

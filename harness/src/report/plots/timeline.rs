@@ -44,7 +44,8 @@ struct Track<'a> {
 
 impl<'a> Timeline<'a> {
     pub fn new(run: &'a Run, trials: &'a [TrialSeries]) -> Self {
-        let mut phases: IndexMap<&str, (f64, bool)> = IndexMap::new();
+        let mut phases: IndexMap<&str, (f64, bool)> =
+            run.phases().into_iter().map(|phase| (phase.name.as_str(), (1e-3, phase.measured))).collect();
         let mut tracks = Vec::new();
         for series in trials {
             let Some(colour) = run.variants.iter().position(|variant| variant.name == series.variant) else { continue };

@@ -12,6 +12,7 @@ use crate::{
         read_text, suggest,
         yaml::{self, Dialect},
     },
+    workload::rewrites,
 };
 
 pub const CRD: &str = "CustomResourceDefinition";
@@ -53,6 +54,8 @@ pub struct Manifests {
     left_out: IndexSet<String>,
     /// The API groups of its CRDs.
     own_groups: Vec<String>,
+    /// A CRD has lost its conversion webhook.
+    drops_conversion: bool,
 }
 
 /// The objects in a file, or in the files of a folder.
@@ -129,6 +132,7 @@ impl Manifests {
             } else {
                 if converts_by_webhook(&object) && !with_webhooks {
                     object["spec"]["conversion"] = json!({ "strategy": "None" });
+                    sorted.drops_conversion = true;
                 }
                 sorted.before_start.push(object);
             }
@@ -137,8 +141,40 @@ impl Manifests {
         Self { own_groups, ..sorted }
     }
 
+    /// An object as it is installed. `webhook` gives the `clientConfig` for a path, and `trial` is given among other tenants.
+    pub fn as_installed(&self, object: &Value, webhook: impl Fn(&str) -> Value, trial: Option<&str>) -> Value {
+        let mut object = object.clone();
+        redirect_webhooks(&mut object, webhook);
+        if let Some(trial) = trial {
+            self.confine_webhooks(&mut object, trial);
+        }
+        object
+    }
+
+    /// The plan's lines on what is changed in its objects.
+    pub fn rewrites(&self, controller: &str, own_cluster: bool) -> Vec<String> {
+        let describe = |written: &Value| {
+            let mut sent = self.as_installed(written, |_| "ours".into(), (!own_cluster).then_some("TRIAL"));
+            drop_saved_metadata(&mut sent);
+            // It is sent in the request's path.
+            sent["metadata"]["namespace"] = written["metadata"]["namespace"].clone();
+            rewrites::describe(&format!("the {} of {controller}", kind(written)), written, &sent)
+        };
+        let unconverted =
+            self.drops_conversion.then(|| format!("in the {CRD} of {controller}, planebench replaces spec.conversion"));
+        let labelled = (!own_cluster)
+            .then(|| format!("in every object of {controller}, planebench sets metadata.labels.planebench/*"));
+        self.before_start
+            .iter()
+            .chain(&self.once_ready)
+            .filter_map(describe)
+            .chain(unconverted)
+            .chain(labelled)
+            .collect()
+    }
+
     /// Keeps its admission webhooks away from other tenants: they see only the trial's namespaces, and its own kinds.
-    pub fn confine_webhooks(&self, object: &mut Value, trial: &str) {
+    fn confine_webhooks(&self, object: &mut Value, trial: &str) {
         let webhooks =
             Some(object).filter(|it| is_webhook_configuration(it)).and_then(|it| it["webhooks"].as_array_mut());
         for webhook in webhooks.into_iter().flatten() {
@@ -201,8 +237,15 @@ impl Manifests {
     }
 }
 
+/// The rest of a saved object's metadata belongs to the cluster that it came from.
+pub fn drop_saved_metadata(object: &mut Value) {
+    if let Some(metadata) = object["metadata"].as_object_mut() {
+        metadata.retain(|key, _| ["name", "labels", "annotations", "finalizers"].contains(&key.as_str()));
+    }
+}
+
 /// Gives each of an object's webhooks the `clientConfig` for the path that it had.
-pub fn redirect_webhooks(object: &mut Value, config_for: impl Fn(&str) -> Value) {
+fn redirect_webhooks(object: &mut Value, config_for: impl Fn(&str) -> Value) {
     let webhooks: Vec<&mut Value> = if is_webhook_configuration(object) {
         object["webhooks"].as_array_mut().into_iter().flatten().collect()
     } else if converts_by_webhook(object) {

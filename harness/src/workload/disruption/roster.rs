@@ -222,15 +222,17 @@ impl Roster {
         figures.add_latencies(&format!("{name}_gone"), &audit.gone, simulated);
         let unfinished = format!("{name}_unfinished");
         if !lingering.is_empty() {
-            notes.shortfall(&unfinished, format!("{} evicted pods never went", lingering.len()));
+            let sentence = format!("{} evicted pods never went", lingering.len());
+            notes.shortfall(&unfinished, sentence.clone());
+            notes.finding(sentence, lingering.len(), lingering.iter().cloned());
         }
+        figures.add_loss(&unfinished, lingering.len() as u64, audit.gone.count());
         let blurred = audit.was_blind.then_some(Qualifier::AtLeast);
-        for (metric, items, what, qualifier) in [
-            (&*unfinished, &lingering, "evicted pods never went", None),
-            ("budget_violations", &audit.violations, "evictions took a budget below its minimum", blurred),
-            ("budget_bypasses", &audit.bypasses, "other deletions took a budget below its minimum", blurred),
+        for (metric, items, what) in [
+            ("budget_violations", &audit.violations, "evictions took a budget below its minimum"),
+            ("budget_bypasses", &audit.bypasses, "other deletions took a budget below its minimum"),
         ] {
-            figures.add(metric, Figure::count(items.len() as u64).qualified(qualifier));
+            figures.add(metric, Figure::count(items.len() as u64).qualified(blurred));
             if !items.is_empty() {
                 notes.finding(format!("{} {what}", items.len()), items.len(), items.iter().cloned());
             }

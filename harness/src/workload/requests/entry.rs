@@ -2,12 +2,13 @@
 
 use std::{num::NonZeroU32, rc::Rc};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use indexmap::IndexSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::list;
 use crate::{
     api::{
         call::{Call, Identity, JSON, PROTOBUF},
@@ -17,7 +18,6 @@ use crate::{
         object::UNWATCHED_LABEL,
         resource::Resource,
         rights::Right,
-        watch::Page,
     },
     input::{place::Place, template::Template},
     load::lifecycle::Key,
@@ -45,6 +45,9 @@ pub struct Entry {
     api_version: Option<String>,
     /// What a `create` makes.
     template: Option<Value>,
+    /// The template is used as it stands, with no Jinja.
+    #[serde(default)]
+    verbatim: bool,
     /// How many namespaces a `create` goes round.
     #[serde(default = "one")]
     namespaces: NonZeroU32,
@@ -98,6 +101,10 @@ impl Entry {
         }
     }
 
+    pub fn is_list(&self) -> bool {
+        self.verb == Verb::List
+    }
+
     pub fn is_create(&self) -> bool {
         self.verb == Verb::Create
     }
@@ -109,12 +116,13 @@ impl Entry {
 
     /// Returns the kind that it is about.
     pub fn plan(&mut self, outline: &mut Outline, place: &Place, turns: Option<u64>) -> Result<String> {
+        outline.needs.watch_cache |= outline.measured && self.is_list() && !self.stale;
         let narrows = self.page.is_some() || self.labels.is_some() || self.fields.is_some();
         ensure!(self.verb == Verb::List || !narrows, "`page`, `labels` and `fields` are for a `list`");
         ensure!(!(self.stale && self.page.is_some()), "the apiserver does not page a `stale` list; choose one");
         let kind = match (self.verb, &self.of, &self.kind, &self.template) {
             (Verb::Create, .., Some(template)) => {
-                self.loaded = outline.template(place, template)?;
+                self.loaded = outline.template(place, template, self.verbatim)?;
                 let kinds = outline.manifests(&self.loaded, turns, self.namespaces.get().into(), false)?;
                 outline.spreads_over(self.namespaces);
                 ensure!(kinds.len() == 1, "a `create` is one request, so its template holds one document");
@@ -144,7 +152,9 @@ impl Entry {
             // Only the simulator would have a use for their events.
             let unwatched = || self.loaded.overlaid(json!({ "metadata": { "labels": { UNWATCHED_LABEL: "true" } } }));
             let template = if site.simulator.is_some() { self.loaded.clone() } else { unwatched() };
-            Aim::Create(Blueprint::prepare(site, workload, &template, self.namespaces.get().into(), false).await?)
+            Aim::Create(
+                Blueprint::prepare(site, workload, &template, self.namespaces.get().into(), false).await?.into(),
+            )
         } else {
             self.reads(site).await?
         };
@@ -180,7 +190,7 @@ enum Aim {
         resource: Resource,
         places: Vec<(Rc<str>, Option<Rc<str>>)>,
     },
-    Create(Blueprint),
+    Create(Box<Blueprint>),
 }
 
 impl Aimed {
@@ -197,7 +207,7 @@ impl Aimed {
     pub fn sender(self, encoding: Encoding) -> Result<Sender> {
         let (entry, accept) = (self.entry, if encoding == Encoding::Protobuf { PROTOBUF } else { JSON });
         let target = match self.aim {
-            Aim::Create(blueprint) => Target::Create(Mold::new(blueprint)?),
+            Aim::Create(blueprint) => Target::Create(Mold::new(*blueprint)?),
             Aim::Read { resource, places } => {
                 let read = |(namespace, name): (Rc<str>, Option<Rc<str>>)| {
                     name.map_or_else(|| resource.list(&namespace), |name| resource.get(&namespace, &name))
@@ -210,7 +220,7 @@ impl Aimed {
                 Target::Read { calls: places.into_iter().map(read).collect(), paged: entry.page.is_some() }
             }
         };
-        Ok(Sender { target, accept })
+        Ok(Sender { target, accept, lists: entry.is_list() })
     }
 }
 
@@ -222,17 +232,20 @@ enum Target {
 pub struct Sender {
     target: Target,
     accept: &'static str,
+    lists: bool,
 }
 
 impl Sender {
-    /// Sends its `index`th request. A worker has no record, and makes only what lies in the trial's namespaces.
+    /// Sends its `index`th request, and returns whether that was a LIST that matched nothing.
+    ///
+    /// A worker has no record, and makes only what lies in the trial's namespaces.
     pub async fn send(
         &self,
         index: u64,
         client: &Client,
         record: Option<&Created>,
         identity: Option<&Identity>,
-    ) -> Result<(), Failure> {
+    ) -> Result<bool, Failure> {
         let call = match &self.target {
             Target::Read { calls, .. } => in_turn(calls, index).expect("checked when it was prepared").clone(),
             Target::Create(mold) => {
@@ -247,45 +260,9 @@ impl Sender {
         };
         let call = call.acting_as(identity);
         if matches!(self.target, Target::Read { paged: true, .. }) {
-            return Box::pin(all_pages(client, call)).await;
+            return Box::pin(list::all_pages(client, call)).await;
         }
-        client.send(call).await?.discard().await.map(drop)
-    }
-}
-
-async fn all_pages(client: &Client, call: Call) -> Result<(), Failure> {
-    let mut next = None;
-    loop {
-        let page = client.fetch(call.clone().query_if("continue", next)).await?;
-        let token = continue_token(&page).context("a page has no list metadata").map_err(Failure::malformed)?;
-        if token.is_empty() {
-            return Ok(());
-        }
-        next = Some(token);
-    }
-}
-
-fn continue_token(page: &[u8]) -> Option<String> {
-    use prost::Message;
-
-    /// `runtime.Unknown`, which wraps every protobuf answer.
-    #[derive(Message)]
-    struct Envelope {
-        #[prost(message, tag = "2")]
-        list: Option<List>,
-    }
-    #[derive(Message)]
-    struct List {
-        #[prost(message, tag = "1")]
-        metadata: Option<ListMeta>,
-    }
-    #[derive(Message)]
-    struct ListMeta {
-        #[prost(string, tag = "3")]
-        next: String,
-    }
-    match page.strip_prefix(b"k8s\0") {
-        Some(protobuf) => Some(Envelope::decode(protobuf).ok()?.list?.metadata?.next),
-        None => Some(serde_json::from_slice::<Page<'_>>(page).ok()?.metadata.next),
+        let answer = client.send(call).await?;
+        if self.lists { list::is_empty(answer).await } else { answer.discard().await.map(|_| false) }
     }
 }

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 
 use anyhow::Result;
+use futures_util::{FutureExt, Stream, TryFutureExt};
 use rand::{
     SeedableRng,
     distr::{Distribution, weighted::WeightedIndex},
@@ -10,6 +11,7 @@ use rand::{
 };
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use super::entry::{Aimed, Encoding, Sender};
 use crate::{
@@ -17,9 +19,12 @@ use crate::{
         call::Identity,
         client::{Client, Compression},
         created::Created,
-        failure::Failure,
     },
-    load::tally::Tally,
+    load::{
+        drive::{Turn, drive_noting_overdue},
+        tally::Tally,
+    },
+    workload::site::in_turn,
 };
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -32,8 +37,8 @@ pub struct Recipe {
 
 pub struct Mix {
     senders: Vec<Sender>,
-    /// One for each entry, unless there is only one, whose tally is the workload's.
-    pub tallies: RefCell<Vec<Tally>>,
+    /// One for each entry. A lone entry's has only its empty lists, as its answers are the workload's.
+    tallies: Vec<RefCell<Tally>>,
     draws: RefCell<Draws>,
 }
 
@@ -64,29 +69,43 @@ impl Mix {
         let weights = WeightedIndex::new(entries.iter().map(|aimed| u64::from(aimed.entry.weight)))?;
         let draws =
             Draws { weights, random: ChaCha8Rng::seed_from_u64(!seed), next_turn: 0, counts: vec![0; entries.len()] };
-        let tallies = vec![Tally::default(); if entries.len() > 1 { entries.len() } else { 0 }];
+        let tallies = vec![RefCell::default(); entries.len()];
         let senders = entries.into_iter().map(|aimed| aimed.sender(encoding)).collect::<Result<_>>()?;
-        Ok(Self { senders, tallies: tallies.into(), draws: draws.into() })
+        Ok(Self { senders, tallies, draws: draws.into() })
     }
 
-    /// Turns must come in order.
-    pub fn send<'a>(
-        &'a self,
-        turn: u64,
-        since: Instant,
-        client: &'a Client,
-        record: Option<&'a Created>,
-        identity: Option<&'a Identity>,
-    ) -> impl Future<Output = Result<(), Failure>> + 'a {
-        let (entry, index) = self.draws.borrow_mut().draw(turn);
-        async move {
-            let outcome = self.senders[entry].send(index, client, record, identity).await;
-            if let Some(tally) = self.tallies.borrow_mut().get_mut(entry) {
-                tally.answered(since, Instant::now(), outcome.clone());
-            }
-            outcome
-        }
+    pub fn tallies(&self) -> Vec<Tally> {
+        self.tallies.iter().map(|tally| tally.borrow().clone()).collect()
     }
+
+    /// Sends a request for each of `turns`. A worker has no `record`, and no `identities` to act as.
+    pub async fn drive(
+        &self,
+        turns: impl Stream<Item = Turn<u64>>,
+        sending: Sending<'_>,
+        record: Option<&Created>,
+        identities: &[Identity],
+    ) {
+        let send = |turn, since| {
+            let (entry, index) = self.draws.borrow_mut().draw(turn);
+            let tally = &self.tallies[entry];
+            let sent = self.senders[entry].send(index, sending.client, record, in_turn(identities, turn));
+            let sent = sent.map_ok(|is_empty| tally.borrow_mut().empty += u64::from(is_empty));
+            if self.tallies.len() > 1 { Tally::step(tally, since, sent).left_future() } else { sent.right_future() }
+        };
+        let overdue =
+            |turn, due| self.tallies[self.draws.borrow_mut().draw(turn).0].borrow_mut().abandoned(due, Instant::now());
+        drive_noting_overdue(turns, sending.in_flight, sending.stop, sending.tally, send, overdue).await;
+    }
+}
+
+/// How one process sends its share of a mix.
+#[derive(Clone, Copy)]
+pub struct Sending<'a> {
+    pub client: &'a Client,
+    pub in_flight: usize,
+    pub stop: &'a CancellationToken,
+    pub tally: &'a RefCell<Tally>,
 }
 
 #[cfg(test)]

@@ -122,6 +122,12 @@ impl Muster {
                 (go + REPORT_EVERY * number).min(Instant::now()),
             );
         }
+        // The last second is seldom a whole one.
+        if whole.is_none() {
+            let tallies = hands.iter().map(|hand| &hand.report.tally);
+            let totals = tallies.fold([0; 2], |[ok, failed], tally| [ok + tally.ok, failed + tally.failed()]);
+            record_progress(series, name, totals, &Latencies::default(), Instant::now());
+        }
     }
 
     fn hear(&self, hand: &mut Hand, report: Report, at: Instant) {

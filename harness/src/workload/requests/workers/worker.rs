@@ -28,11 +28,8 @@ use crate::{
         watch::{Event, Observer},
     },
     collect::processes::own_cpu,
-    load::{
-        drive::{drive, turns},
-        tally::Tally,
-    },
-    workload::requests::mix::Mix,
+    load::{drive::turns, tally::Tally},
+    workload::requests::mix::{Mix, Sending},
 };
 
 const LEASE_LOOK_EVERY: Duration = Duration::from_secs(5);
@@ -90,7 +87,7 @@ pub async fn work(config: &kube::Config, namespace: &str, job: &str, index: u32)
         let share = turns(pace, seed).filter(|turn| ready(turn.item % u64::from(workers) == u64::from(index)));
         let in_flight = pace.in_flight() / all + usize::from(me < pace.in_flight() % all);
         let driven =
-            drive(share, in_flight, &stop, &this.tally, |turn, since| this.mix.send(turn, since, &load, None, None));
+            this.mix.drive(share, Sending { client: &load, in_flight, stop: &stop, tally: &this.tally }, None, &[]);
         tokio::select! { biased; _ = async { tokio::join!(this.keep_reporting(), this.keep_sampling()) } => {}, () = driven => {} }
         this.report(State::Done).await
     };
@@ -147,7 +144,7 @@ impl Worker<'_> {
         let report = Report {
             state,
             tally: self.tally.borrow().clone(),
-            entries: self.mix.tallies.borrow().clone(),
+            entries: self.mix.tallies(),
             seconds: self.seconds.borrow().iter().cloned().collect(),
             answered: answered.into_iter().map(|((label, code), count)| (label, code, count)).collect(),
             cpu: own_cpu().saturating_sub(self.cpu_at_start.get()),
