@@ -100,3 +100,13 @@ fn runs_of_builds_at_different_paths_can_be_compared() {
     // One trial each is too few for a verdict, but the work is the same.
     assert_mentions(&expect_exit(3, &mut bench.command("compare base out")), &["requests_per_widget"]);
 }
+
+#[test]
+fn a_wrapper_scripts_children_count_as_its_own() {
+    let bench = example(&[APISERVER_ONLY, ("duration: 200ms", "duration: 1500ms"), ("max: 0.5s", "min: 0.2s")]);
+    // Each of the busy children is gone before it can be seen, and the operator holds the memory.
+    let busy = "while :; do sh -c 'i=0; while [ $i -lt 20000 ]; do i=$((i + 1)); done'; done";
+    crate::support::script(&bench.path("wrapper"), &format!("./op \"$@\" &\n{busy}"));
+    bench.run(0, "s.yaml --set count=1 --variant wrapped:op=./wrapper");
+    assert!(bench.value("rest/op_rss_peak") > 8e6);
+}

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::float_cmp)]
 
+mod answers;
 mod bad_input;
 mod built_ins;
 mod control_plane;

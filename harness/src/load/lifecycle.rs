@@ -317,3 +317,24 @@ impl Observer for OnResource {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_is_kept_of_objects_that_are_gone_or_were_refused() {
+        let member = || Member { resource: Resource::config_maps(), readiness: Readiness::Exists };
+        let (tracker, now) = (Rc::new(Tracker::new("map", vec![member(), member()], "t", false)), Instant::now());
+        let answer = Object::parse(br#"{"metadata":{"uid":"u","resourceVersion":"1"}}"#).unwrap();
+        for index in 0..100 {
+            tracker.creating(index, &"ns".into(), ["a", "b"].into_iter(), now);
+            tracker.created(Key { index, member: 0 }, &answer, now);
+            tracker.create_failed(Key { index, member: 1 }, &Failure::refused(http::StatusCode::FORBIDDEN, b""));
+        }
+        assert_eq!(tracker.existing().len(), 100);
+        let later = Instant::now() + std::time::Duration::from_secs(1);
+        tracker.observer(&Resource::config_maps()).relisted(&Resource::config_maps(), later);
+        assert_eq!((tracker.inner.borrow().bundles.len(), tracker.indexes(), tracker.waiting()), (0, 100, 0));
+    }
+}

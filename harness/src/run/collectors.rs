@@ -174,11 +174,12 @@ impl Collectors {
         }
     }
 
-    /// The scenario's metrics that name a series, a label or a queue which the components turned out not to have.
+    /// The scenario's metrics and plots that name a series, a label or a queue which the components turned out not to have.
     pub async fn mismatches(&self, scenario: &Scenario) -> Vec<(String, Mismatch)> {
         let mut found = Vec::new();
-        for (name, metric) in &scenario.metrics {
-            let selectors = metric.selectors();
+        let metrics = scenario.metrics.iter().map(|(name, metric)| (name, metric.selectors()));
+        let plots = scenario.plots.iter().map(|plot| (&plot.title, Vec::from_iter(plot.selector())));
+        for (name, selectors) in metrics.chain(plots) {
             let is_absent = selectors.iter().all(|selector| self.series.borrow().window(selector).is_none());
             let Some(selector) = selectors.first().filter(|_| is_absent) else { continue };
             if let Some(scraper) = self.scrapers.iter().find(|it| it.source == selector.source && it.was_read()) {

@@ -101,7 +101,8 @@ impl<'a> Phases<'a> {
         self.trial.session.recorder.update_trial(|trial| {
             for (name, Mismatch { sentence, is_mistake }) in mismatches.unwrap_or_default() {
                 trial.warnings.push(format!("`{name}` is absent: {sentence}"));
-                trial.unmatched.extend((is_mistake || decisive.contains(name.as_str())).then_some(name));
+                let is_misspelt = is_mistake && self.scenario.metrics.contains_key(&name);
+                trial.unmatched.extend((is_misspelt || decisive.contains(name.as_str())).then_some(name));
             }
         })
     }

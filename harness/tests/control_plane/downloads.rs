@@ -14,7 +14,10 @@ use flate2::{Compression, write::GzEncoder};
 use sha2::{Digest, Sha256};
 
 use super::{Sandbox, entries, eventually, stand_in};
-use crate::support::{assert_mentions, expect_exit};
+use crate::{
+    stand_ins::free_port,
+    support::{assert_mentions, expect_exit},
+};
 
 /// What the served programs print before they exit, which shows that one was fetched and started.
 const STARTED: &str = "the fetched program ran";
@@ -138,6 +141,8 @@ fn up_through_conda(sandbox: &Sandbox, client: &str) -> Command {
     let mut command = sandbox.cluster("up --set etcd=3.4.14");
     command.env("PATH", format!("{}:/usr/bin:/bin", sandbox.path("bin").display()));
     command.env("PLANEBENCH_CACHE", sandbox.path("cache")).env_remove("PLANEBENCH_ETCD_URL");
+    // The official releases come next, and must not really be reached.
+    command.env("ALL_PROXY", format!("http://127.0.0.1:{}", free_port())).env_remove("NO_PROXY").env_remove("no_proxy");
     command
 }
 
@@ -146,7 +151,10 @@ fn an_unknown_version_is_bad_input_and_an_outage_is_not() {
     let sandbox = Sandbox::new();
     let listing = r#"[ "$1" = search ] && printf '  "version": "%s",\n' 3.4.16 3.4.13 3.4.15"#;
     assert_mentions(&expect_exit(2, &mut up_through_conda(&sandbox, listing)), &["3.4.14", "3.4.13, 3.4.15, 3.4.16"]);
-    assert_mentions(&expect_exit(3, &mut up_through_conda(&sandbox, "echo no route; exit 1")), &["no route"]);
+    assert_mentions(
+        &expect_exit(3, &mut up_through_conda(&sandbox, "echo no route; exit 1")),
+        &["conda-forge: ", "no route", "release: cannot get https://", "To get it, "],
+    );
 }
 
 #[test]
@@ -160,4 +168,19 @@ fn a_killed_fetch_leaves_no_child_and_no_entry() {
 
     expect_exit(3, &mut up_through_conda(&sandbox, "exit 1"));
     assert_eq!(cached(&sandbox, "etcd"), [""; 0]);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn etcd_is_built_with_go_once_where_its_release_cannot_be_had() {
+    let (sandbox, releases) = (Sandbox::new(), Releases::serve(Fault::Status(503)));
+    sandbox.script("built", &stand_in("3.6.5", "exit 1"));
+    let (calls, built) = (sandbox.path("calls"), sandbox.path("built"));
+    let go = format!("echo \"$*\" >> {}\n[ $1 != build ] || /bin/cp {} etcd", calls.display(), built.display());
+    sandbox.script("bin/go", &go);
+    for _ in 0..2 {
+        assert_mentions(&expect_exit(3, &mut releases.up(&sandbox, "one")), &["cannot fetch Kubernetes 1.34.3"]);
+    }
+    assert_eq!(cached(&sandbox, "etcd-3.6.5").len(), 1);
+    assert_eq!(fs::read_to_string(calls).unwrap().matches("get go.etcd.io/etcd/server/v3@v3.6.5").count(), 1);
 }

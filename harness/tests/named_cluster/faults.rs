@@ -167,7 +167,7 @@ fn set_up_and_clean_up_get_through_lost_answers_errors_and_expired_lists() {
         Some(query) if query.starts_with("limit=2&continue") => Fault::status(410),
         _ => Fault::None,
     };
-    let (bench, _) = rig.run(0, bench.path("p.yaml").to_str().unwrap(), expired);
+    let (bench, _) = rig.run(3, bench.path("p.yaml").to_str().unwrap(), expired);
     bench.assert_values(&[("b/read_ok", 0.0), ("b/read_failed", 3.0)]);
 }
 

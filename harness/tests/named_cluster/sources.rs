@@ -21,6 +21,10 @@ use crate::{
     support::{Background, Bench, Cluster, assert_mentions, eventually, expect_exit, kubectl_binary},
 };
 
+/// The port-forwards are requests for pods too, and are no part of the load.
+const ON_PODS: &str =
+    "{ on_pods: { source: apiserver, series: apiserver_request_total, labels: { resource: pods }, reduce: increase } }";
+
 /// A queue whose count grows by `step` at each scrape.
 fn queue(scrapes: &mut u64, step: u64) -> String {
     *scrapes += 1;
@@ -56,12 +60,13 @@ fn pods_are_read_by_port_forward_and_never_shown_the_users_token() {
     let observe = format!("{{ op: {{ namespace: kube-system, selector: app=op, port: {port} }} }}");
     bench.write(
         "s.yaml",
-        format!("{{ name: s, observe: {observe}, phases: [{{ name: p, workloads: [idle: {{ duration: 100ms }}] }}] }}"),
+        format!("{{ name: s, observe: {observe}, metrics: {ON_PODS}, phases: [{{ name: p, workloads: [idle: {{ duration: 1200ms }}] }}], scrape: {{ op: 200ms, controller-manager: 1h }} }}"),
     );
     let printed = bench.run(0, &format!("s.yaml {}", cluster.flags()));
     assert_mentions(&printed, &["op: from 2 pod(s), by port-forward; it gives no CPU", "scheduler: none"]);
     bench.assert_values(&[
         ("p/queue_q_adds", 7.0),
+        ("p/on_pods", 0.0),
         ("p/queue_op_q_depth_peak", 10.0),
         ("p/op_rss_peak", 2000.0),
         ("p/controller_manager_rss_peak", 1000.0),

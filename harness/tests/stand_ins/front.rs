@@ -61,11 +61,15 @@ impl Front {
         *self.rule.lock().unwrap() = Box::new(rule);
     }
 
+    pub fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.port)
+    }
+
     /// The admin's kubeconfig, by way of this.
     pub fn config(&self, cluster: &Cluster) -> Value {
         let mut config = cluster.config();
         config["clusters"][0]["cluster"] =
-            json!({ "server": format!("https://127.0.0.1:{}", self.port), "insecure-skip-tls-verify": true });
+            json!({ "server": format!("https://{}", self.address()), "insecure-skip-tls-verify": true });
         config
     }
 }

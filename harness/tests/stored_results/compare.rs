@@ -49,6 +49,10 @@ fn different_work_is_refused() {
     refused(|it| drop(it.run.scenario.params.insert("pods".into(), 5.into())), "`pods` is unset in one and 5");
     refused(|it| drop(it.run.variants[0].keys.insert("params.pods".into(), "5".into())), "params.pods");
     refused(|it| drop(it.run.scenario.definition.insert("phases".into(), 5.into())), "`phases` changed");
+    refused(
+        |it| drop(it.run.variants[0].setup.insert("the default etcd".into(), "3.6.5".into())),
+        "etcd changed from none to 3.6.5",
+    );
 }
 
 #[test]
@@ -71,4 +75,42 @@ fn reports_go_to_a_new_folder_only() {
     expect_exit(0, &mut command);
     assert_mentions(&std::fs::read_to_string(out.join("summary.md")).unwrap(), &["gate passed"]);
     assert_mentions(&expect_exit(2, &mut command), &["already exists"]);
+}
+
+#[test]
+fn it_is_as_strict_as_a_gate() {
+    let (dir, mut base) = (tempdir().unwrap(), run(1.0, 50.0));
+    assert_mentions(&compare(1, &base, &base.clone().check("metric: count, max: 1")), &["1 of 1 check failed"]);
+
+    // A run that has no shares of its own is judged by its counts.
+    let with_failures = |failed| {
+        run(1.0, 50.0).with("main", "get_ok", &[100.0 - failed; 3]).with("main", "get_failed", &[failed; 3]).with(
+            "main",
+            "get_unfinished",
+            &[0.0; 3],
+        )
+    };
+    let mut flaky = with_failures(90.0);
+    flaky.run.scenario.compare.metrics.truncate(1);
+    assert_mentions(&compare(1, &with_failures(0.0), &flaky), &["get_failed_share rose"]);
+
+    let mut slow = run(50.0, 50.0);
+    (base.run.scenario.compare.metrics, slow.run.scenario.compare.metrics) = (Vec::new(), Vec::new());
+    assert_mentions(&compare(2, &base, &slow), &["no `compare.metrics`", "--metric"]);
+    let folders = [base.store(&dir, "base"), slow.store(&dir, "slow")];
+    expect_exit(1, planebench().arg("compare").args(&folders).args(["--metric", "wait"]));
+    assert_mentions(
+        &expect_exit(2, planebench().arg("compare").args(&folders).args(["--metric", "wiat"])),
+        &["did you mean `wait`?"],
+    );
+}
+
+#[test]
+fn a_summary_that_was_cut_short_gives_no_answer() {
+    let mut new = run(1.0, 50.0).with("main", "other", &[1.0; 3]);
+    new.run.scenario.compare.metrics.pop();
+    new.run.trials.iter_mut().for_each(|trial| trial.rows = 3);
+    compare(0, &run(1.0, 50.0), &new);
+    new.summary.pop();
+    assert_mentions(&compare(3, &run(1.0, 50.0), &new), &["summary.csv was cut short"]);
 }

@@ -69,3 +69,18 @@ fn a_folder_without_runs_is_bad_input() {
         assert_mentions(&expect_exit(2, planebench().arg("history").arg(folder)), &[folder.to_str().unwrap()]);
     }
 }
+
+#[test]
+fn a_change_of_set_up_is_no_shift() {
+    let dir = tempdir().unwrap();
+    for night in 0..8 {
+        let (wait, etcd) = if night < 4 { (5.0, "3.4.16") } else { (1.0, "3.6.5") };
+        let mut results = MadeUp::new().with("main", "wait", &[wait]);
+        results.run.started += jiff::SignedDuration::from_hours(24 * night);
+        results.run.variants[0].setup.insert("the default etcd".into(), etcd.into());
+        results.store(&dir, &format!("n{night}"));
+    }
+    let printed = expect_exit(0, planebench().arg("history").arg(dir.path()));
+    assert_mentions(&printed, &["no compared or checked metric shifted", "new set-up", "from 3.4.16 to 3.6.5"]);
+    assert!(!printed.contains("better"), "{printed}");
+}

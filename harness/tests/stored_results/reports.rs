@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use planebench::results::{
-    record::{Gate, Status},
+    record::{Gate, Phase, Status},
     rows::SeriesRow,
     store::Results,
 };
@@ -177,4 +177,18 @@ fn a_folder_that_cannot_be_read_is_named() {
         fs::write(run.join(file), content).unwrap();
         refused(&run, why);
     }
+}
+
+#[test]
+fn a_phase_that_only_some_variants_have_is_drawn_in_its_place() {
+    let mut results = MadeUp::pair("wait", &[1.0], &[1.0]).sampled();
+    for (trial, names) in results.run.trials.iter_mut().zip([&["load", "last"][..], &["load", "middle", "last"]]) {
+        let phase = |name: &&str| Phase { name: (*name).into(), ..trial.phases[0].clone() };
+        trial.phases = names.iter().map(phase).collect();
+    }
+    let dir = tempfile::tempdir().unwrap();
+    let stored = results.store(&dir, "run");
+    expect_exit(0, planebench().arg("report").arg(&stored));
+    let plot = std::fs::read_to_string(stored.join("plots/apiserver-resident-memory.svg")).unwrap();
+    assert!(["load", "middle", "last"].map(|name| plot.find(name).unwrap()).is_sorted());
 }
