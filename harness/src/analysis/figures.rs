@@ -150,6 +150,13 @@ impl<'a> Figures<'a> {
         Figure::of(&self.rows.get(&(variant, key)).filter(|_| self.trials(variant) == 0)?.others)
     }
 
+    /// Whether it is about one kind among a workload's documents, for which the workload's own figure stands.
+    fn is_of_one_kind(&self, metric: &str, ending: &str) -> bool {
+        let (name, has) = (metric.trim_end_matches(ending), |name: String| self.run.metrics.contains_key(&name));
+        !has(format!("{name}_unfinished"))
+            && name.rsplit_once('_').is_some_and(|(workload, _)| has(format!("{workload}{ending}")))
+    }
+
     pub(super) fn compared(&self) -> Vec<Key<'a>> {
         let scenario = &self.run.scenario;
         let mut keys: IndexSet<_> = scenario.compare.metrics.iter().map(|name| Key::parse(name)).collect();
@@ -158,7 +165,9 @@ impl<'a> Figures<'a> {
             let derived = scenario.definition.get("metrics");
             keys.extend(overall().filter(|key| derived.is_some_and(|derived| derived.get(key.metric).is_some())));
             for ending in DEFAULT_METRICS {
-                keys.extend(overall().filter(|key| key.metric.ends_with(ending)));
+                keys.extend(
+                    overall().filter(|key| key.metric.ends_with(ending) && !self.is_of_one_kind(key.metric, ending)),
+                );
             }
             keys.truncate(MOST_DEFAULT_METRICS);
         }

@@ -81,6 +81,14 @@ impl Classes {
         is_ours.then(|| owner.name(if class.is_empty() { "class".to_owned() } else { format!("class-{class}") }))
     }
 
+    /// Whether a claim, as it is sent, asks for the scenario's own volumes.
+    pub fn has_volumes_for(&self, claim: &Value, owner: &Owner) -> bool {
+        let class = class_of(claim);
+        self.of_volumes
+            .iter()
+            .any(|own| own == class || self.renamed(own, owner).is_some_and(|renamed| renamed == class))
+    }
+
     /// Gives a claim the simulator's class, unless its own is the scenario's.
     pub fn confine_claim(&self, claim: &mut Value, owner: &Owner, own_cluster: bool) {
         let class = class_of(claim);

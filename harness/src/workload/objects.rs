@@ -151,17 +151,16 @@ impl Objects {
         if let Ok(of_earlier_step) = site.tracker(&self.name) {
             return Ok(of_earlier_step);
         }
-        let pods_run = self.real || site.confinement.simulated_nodes;
-        let examples = mold.cast(0)?;
-        let member = |(position, resource): (usize, &_)| {
+        let (mut members, mut simulated) = (Vec::new(), false);
+        for (position, (resource, example)) in mold.resources.iter().zip(mold.cast(0)?).enumerate() {
+            let (usual, is_simulated) = site.usual_readiness(resource, &example.body, self.real);
             let given = self.readiness.as_ref().filter(|(member, _)| *member == position);
-            let usual = || Readiness::usual_for(resource, pods_run, self.real || site.binds(&examples[position].body));
-            Member { resource: resource.clone(), readiness: given.map_or_else(usual, |(_, rule)| rule.clone()) }
-        };
-        let members: Vec<Member> = mold.resources.iter().enumerate().map(member).collect();
-        let awaits_simulator =
-            |member: &Member| member.readiness.reads_status() && &*member.resource.group != "apiextensions.k8s.io";
-        let simulated = !self.real && site.simulator.is_some() && members.iter().any(awaits_simulator);
+            let readiness = given.map_or(usual.clone(), |(_, rule)| rule.clone());
+            // A custom kind's own rule may wait for pods or claims that its controller makes.
+            let may_be_simulated = usual == Readiness::Exists && !self.real && site.simulator.is_some();
+            simulated |= readiness.reads_status() && (is_simulated || may_be_simulated);
+            members.push(Member { resource: resource.clone(), readiness });
+        }
         site.track(&self.name, members, simulated).await
     }
 

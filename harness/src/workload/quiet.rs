@@ -101,7 +101,9 @@ impl Generator for Quiet {
             let (mut course, mut load_ended) = (Course::default(), None);
             let wait = async {
                 while let Some((reading, others_use)) = samples.recv().await {
-                    load_ended = load_ended.or_else(|| stage.load_has_ended().then(Instant::now));
+                    // A load that ends because the phase was stopped has not ended by itself.
+                    load_ended = load_ended
+                        .or_else(|| (stage.load_has_ended() && !stage.stop.is_cancelled()).then(Instant::now));
                     if let Some(reading) = reading {
                         course.extend(reading, load_ended, self.stretch.0, self.below.value + others_use);
                     }

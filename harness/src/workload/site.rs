@@ -22,9 +22,12 @@ use crate::{
         local::{LOAD_GROUP, LOAD_USER},
         provider::Made,
     },
-    load::lifecycle::{Member, Stuck, Tracker},
+    load::{
+        lifecycle::{Member, Stuck, Tracker},
+        readiness::Readiness,
+    },
     measure::{figures::Figures, notes::Notes},
-    simulator::{self, Simulator},
+    simulator::Simulator,
 };
 
 pub struct Site {
@@ -87,11 +90,16 @@ impl Site {
         }
     }
 
-    /// Whether anything here gives this claim a volume: the simulator, or the scenario's own volumes.
-    pub fn binds(&self, claim: &str) -> bool {
-        let class = serde_json::from_str::<Value>(claim).unwrap_or_default()["spec"]["storageClassName"].take();
-        class != simulator::storage_class(&self.created.owner)
-            || self.simulator.as_ref().is_some_and(|it| it.provisions())
+    /// What makes one of a workload's objects ready by default, and whether the simulator has a part in that.
+    pub fn usual_readiness(&self, resource: &Resource, manifest: &str, real: bool) -> (Readiness, bool) {
+        let manifest: Value = serde_json::from_str(manifest).unwrap_or_default();
+        let Confinement { owner, classes, simulated_nodes, .. } = &self.confinement;
+        let has_volumes = *resource == Resource::claims() && classes.has_volumes_for(&manifest, owner);
+        let provisions = self.simulator.as_ref().is_some_and(|simulator| simulator.provisions());
+        let readiness = Readiness::usual_for(resource, real || *simulated_nodes, real || has_volumes || provisions);
+        let is_simulated =
+            !real && !has_volumes && readiness.reads_status() && &*resource.group != "apiextensions.k8s.io";
+        (readiness, is_simulated)
     }
 
     /// Users for a workload to act as in turn. There are none when it is to act as itself.

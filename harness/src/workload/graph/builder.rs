@@ -82,8 +82,7 @@ async fn maker<'a>(site: &'a Site, graph: &Graph, end: &Side, per_family: u64) -
     let resource = mold.resources[0].clone();
     // A family that is deleted as it is made has no time to become anything more.
     let lasts = graph.delete.is_none();
-    let usual = Readiness::usual_for(&resource, site.confinement.simulated_nodes, site.binds(&mold.cast(0)?[0].body));
-    let simulated = site.simulator.is_some() && usual.reads_status();
+    let (usual, simulated) = site.usual_readiness(&resource, &mold.cast(0)?[0].body, false);
     let member = Member { resource, readiness: if lasts || !usual.reads_status() { usual } else { Readiness::Seen } };
     Ok(Maker {
         tracker: site.track(&end.name, vec![member], simulated).await?,
