@@ -99,7 +99,6 @@ checks:
   - metric: idle_cores
     max: 0.25
     local-only: true
-
     says: The controller-manager is quiet at rest.
     upstream: the first fix spun a whole core
 

@@ -150,7 +150,6 @@ fn same_work(base: &Run, new: &Run) -> Result<()> {
             "the parameter `{name}` is {from} in one and {to} in the other; use the same --set for both"
         );
     }
-
     Ok(())
 }
 

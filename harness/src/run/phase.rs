@@ -235,7 +235,6 @@ impl<'a> Phases<'a> {
 
     fn file_notes(&mut self, phase: &Phase, mut notes: Notes, end_s: f64, timed_out: bool) -> Result<()> {
         let in_phase = |sentence: &String| format!("phase {}: {sentence}", phase.name);
-
         // What a guard cut short is no failure of its own.
         let stopped = self.guards.finding().is_some();
         for Shortfall { metrics, sentence } in std::mem::take(&mut notes.shortfalls) {

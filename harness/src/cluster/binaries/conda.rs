@@ -14,7 +14,6 @@ use super::{Download, source::run_to_end};
 use crate::exit::bad_input;
 
 const CHANNEL: [&str; 3] = ["--override-channels", "--channel", "conda-forge"];
-
 /// How many versions are suggested on each side of one that does not exist.
 const NEARBY: usize = 3;
 

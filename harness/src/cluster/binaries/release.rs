@@ -35,7 +35,6 @@ pub fn chosen_url(package: Package) -> Option<String> {
 /// Puts the package's programs in `into`.
 pub fn fetch(base: &str, download: &Download, scratch: &Path, into: &Path) -> Result<()> {
     let (os, arch) = program::go_platform();
-
     let release = format!("{}/v{}", base.trim_end_matches('/'), download.version);
     let agent: Agent = http_config().timeout_connect(Some(STALL)).timeout_per_read(Some(STALL)).build().into();
     for program in download.package.programs() {
