@@ -18,7 +18,7 @@ use crate::{
         notes::Notes,
         series::{Selector, Series, Window},
     },
-    results::rows::Qualifier,
+    results::rows::{Qualifier, label_value},
     scenario::component::{APISERVER, HARNESS},
     units::Unit,
 };
@@ -92,7 +92,7 @@ pub fn queues<'a>(
     let (mut taken, mut all) = (HashSet::new(), Vec::new());
     for (source, qualifier) in sources {
         for (labels, depth) in series.windows(source, QUEUE_DEPTH).into_iter().flatten() {
-            let queue = labels.split(';').find_map(|label| label.strip_prefix("name=")).unwrap_or(labels);
+            let queue = label_value(labels, "name").unwrap_or(labels);
             let name = if taken.insert(queue) { format!("queue_{queue}") } else { format!("queue_{source}_{queue}") };
             let name = metric_name(&name);
             let is_wanted = depth.peak > 0.0 || named.iter().any(|metric| metric.starts_with(&name));

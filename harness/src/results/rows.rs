@@ -49,6 +49,11 @@ pub fn has_label(labels: &str, name: &str, value: &str) -> bool {
     label_pairs(labels).any(|pair| pair == (name, value))
 }
 
+/// The value that a row's `labels` has for this name.
+pub fn label_value<'a>(labels: &'a str, name: &str) -> Option<&'a str> {
+    label_pairs(labels).find_map(|(other, value)| (other == name).then_some(value))
+}
+
 /// The name and the value of each of a row's `labels`.
 pub fn label_pairs(labels: &str) -> impl Iterator<Item = (&str, &str)> {
     labels.split(';').filter_map(|pair| pair.split_once('='))

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use crate::{
     measure::labels::Labels,
-    results::series::{Point, Series, TrialSeries},
+    results::{
+        rows::label_value,
+        series::{Point, Series, TrialSeries},
+    },
 };
 
 /// Read from the operating system, at other times than the same source's scraped metrics.
@@ -23,10 +26,6 @@ pub struct Signal<'a> {
 
 pub fn is_cumulative(metric: &str) -> bool {
     ["_total", "_sum", "_count"].iter().any(|ending| metric.ends_with(ending))
-}
-
-pub fn label_value<'a>(labels: &'a str, name: &str) -> Option<&'a str> {
-    labels.split(';').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
 }
 
 impl Signal<'_> {

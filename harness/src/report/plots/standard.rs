@@ -4,7 +4,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::{
     Gallery,
-    signal::{Signal, is_cumulative, label_value},
+    signal::{Signal, is_cumulative},
     timeline::Timeline,
 };
 use crate::{
@@ -12,6 +12,7 @@ use crate::{
     report::chart::Chart,
     results::{
         record::Run,
+        rows::label_value,
         series::{Series, TrialSeries},
     },
     units::Unit,
