@@ -16,6 +16,7 @@ mod signals;
 mod target;
 pub mod tasks;
 mod trial;
+mod wake;
 pub mod workers;
 
 use std::{cell::Cell, num::NonZeroU32, path::PathBuf, rc::Rc};

@@ -18,6 +18,7 @@ use super::{
     target::Target,
     tasks::Tasks,
     trial::Trial,
+    wake::when_woken,
     workers::WorkerSet,
 };
 use crate::{
@@ -91,7 +92,7 @@ impl<'a> Phases<'a> {
         let collectors = self.collectors;
         let (outcome, whole) = tokio::select! {
             biased;
-            Err(error) = guards.monitor(&collectors.series) => return Err(error),
+            Err(error) = when_woken(guards.monitor(&collectors.series)) => return Err(error),
             ended = self.run_phases() => ended,
         };
         self.add_limits(whole);
@@ -202,17 +203,19 @@ impl<'a> Phases<'a> {
             });
         };
         let work = async {
-            join(phase_context.run(jobs, async {}), fill_in).await.0?;
+            join(phase_context.run(jobs, async {}), when_woken(fill_in)).await.0?;
             if step.is_some() {
                 phase_context.stop.run_until_cancelled(self.guards.all_clear()).await;
             }
             Ok(())
         };
-        let outcome = tokio::select! {
-            outcome = work => outcome,
-            Err(error) = self.keep_sampling(phase, &phase_context, origin, start) => Err(error),
-            _ = join(time_out, self.collectors.keep_scraping()) => unreachable!("scraping never ends"),
+        let housekeeping = async {
+            tokio::select! {
+                Err(error) = self.keep_sampling(phase, &phase_context, origin, start) => Err(error),
+                _ = join(time_out, self.collectors.keep_scraping()) => unreachable!("scraping never ends"),
+            }
         };
+        let outcome = tokio::select! { biased; failed = when_woken(housekeeping) => failed, outcome = work => outcome };
         let end = self.collectors.sample(&phase_context);
         let stuck = tasks.close(&phase_context, &self.collectors.series, end).await;
         self.close(phase, &phase_context, &stuck, origin, start, end).await?;

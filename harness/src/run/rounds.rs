@@ -8,7 +8,9 @@ use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng, seq::SliceRandom};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::{Session, attached::Attached, concurrency, lockstep::Lockstep, target::Target, trial::Trial};
+use super::{
+    Session, attached::Attached, concurrency, lockstep::Lockstep, target::Target, trial::Trial, wake::when_woken,
+};
 use crate::{
     analysis::{Analysis, gate},
     cluster::cluster_kind::ClusterKind,
@@ -144,10 +146,16 @@ impl Session<'_> {
         shared: Option<&Rc<Attached>>,
     ) -> Result<Status> {
         let mut trials = std::pin::pin!(self.trials(round, order, shared));
+        let runs_out = async {
+            tokio::select! {
+                Some(()) = OptionFuture::from(budget.deadline.map(sleep_until)) => "the budget ran out",
+                Ok(()) = concurrency::memory_runs_short(), if round.is_concurrent => "the host ran short of memory",
+                else => std::future::pending().await,
+            }
+        };
         tokio::select! {
             status = &mut trials => return status,
-            Some(()) = OptionFuture::from(budget.deadline.map(sleep_until)) => round.abandon("the budget ran out"),
-            Ok(()) = concurrency::memory_runs_short(), if round.is_concurrent => round.abandon("the host ran short of memory"),
+            why = when_woken(runs_out) => round.abandon(why),
         }
         trials.await
     }

@@ -22,6 +22,7 @@ use super::{
     rounds::Round,
     target::{Cluster, Target},
     tasks::bring_up_nodes,
+    wake::when_woken,
     workers::WorkerSet,
 };
 use crate::{
@@ -150,7 +151,7 @@ impl Trial<'_> {
                 Ok(death) => guards.on_exit(death),
                 Err(_) => outcome,
             },
-            death = cluster.died() => {
+            death = when_woken(cluster.died()) => {
                 let verdict = guards.on_exit(death);
                 // It is awaited whatever the verdict, so that it stores what it has.
                 verdict.and(measuring.await)
