@@ -10,7 +10,7 @@ use indexmap::IndexSet;
 use super::statistics::median;
 use crate::model::{
     checks::{ALL_PHASES, Check, split_phase},
-    component::{APISERVER, CONTROLLER_MANAGER, ETCD, KUBERNETES, SCHEDULER},
+    component::{APISERVER, COMPONENTS, ETCD, KUBERNETES},
     known_series::DECIDABLE_COSTS,
     record::Run,
     rows::{Qualifier, SummaryRow},
@@ -157,8 +157,8 @@ impl<'a> Aggregates<'a> {
             controllers.into_iter().flat_map(|all| all.keys()).map(String::as_str).collect();
         let varied = self.run.variants.iter().flat_map(|variant| variant.keys.keys());
         for owner in varied.filter_map(|key| key.split('.').next()) {
-            let is_changed = |name: &&str| owner == *name || owner == KUBERNETES;
-            components.extend([APISERVER, CONTROLLER_MANAGER, SCHEDULER, ETCD].into_iter().filter(is_changed));
+            let is_changed = |name: &&str| owner == *name || (owner == KUBERNETES && *name != ETCD);
+            components.extend(COMPONENTS.into_iter().filter(is_changed));
         }
         if components.is_empty() {
             components.insert(APISERVER);

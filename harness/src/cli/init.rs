@@ -13,12 +13,11 @@ use super::print;
 use crate::{
     cluster::controller::manifests,
     import::operator::{Drafted, Operator, TODO},
-    input::{
-        git::Repository,
-        manifest, read_text,
-        yaml::{self, Dialect},
+    input::{git::Repository, manifest, read_text, real_path},
+    model::{
+        exit::{Exit, bad_input},
+        redact,
     },
-    model::exit::{Exit, bad_input},
 };
 
 #[derive(clap::Args)]
@@ -76,10 +75,10 @@ fn write(Args { manifests: paths, sample, out }: &Args) -> Result<Drafted> {
 }
 
 fn read_sample(path: &Path) -> Result<Vec<serde_json::Value>> {
-    let documents = yaml::documents(&read_text(path)?, Dialect::Manifest);
-    let documents = documents.map_err(|error| anyhow!("{}:{}: {error}", path.display(), error.line))?;
+    let documents = manifests::documents(&read_text(path)?, &path.display().to_string())?;
     let objects: Vec<_> = documents.into_iter().flat_map(manifest::flatten).collect();
     for (number, object) in (1..).zip(&objects) {
+        redact::register_document(object);
         manifest::check(object).map_err(|problem| anyhow!("{}, object {number} {problem}", path.display()))?;
     }
     ensure!(!objects.is_empty(), "{} holds no object", path.display());
@@ -88,7 +87,7 @@ fn read_sample(path: &Path) -> Result<Vec<serde_json::Value>> {
 
 /// Returns an absolute path with no links in the part of it that exists.
 fn resolved(path: &Path) -> Result<PathBuf> {
-    crate::input::real_path(&std::path::absolute(Path::new(".").join(path))?).context("the current folder is gone")
+    real_path(&std::path::absolute(Path::new(".").join(path))?).context("the current folder is gone")
 }
 
 fn how_to_render() -> String {

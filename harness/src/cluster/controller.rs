@@ -20,7 +20,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use http::StatusCode;
 use serde_json::json;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use self::{
     build::Source,
@@ -51,6 +51,10 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a controller is given to fill its caches, where no audit log shows its requests.
 const WAIT_WITHOUT_AUDIT: Duration = Duration::from_secs(2);
 
+/// The apiserver holds each create for two seconds while its CRD is younger than this, which no real cluster's CRDs are:
+/// <https://github.com/kubernetes/apiextensions-apiserver/blob/v0.34.3/pkg/apiserver/customresource_handler.go>
+const NEW_CRD_AGE: Duration = Duration::from_secs(2);
+
 /// The cluster that controllers are started for.
 pub struct Host<'a> {
     pub admin: &'a Client,
@@ -68,6 +72,8 @@ pub struct Controllers {
     pub records: Vec<record::Component>,
     pods: Vec<ControllerPod>,
     accounts: Vec<(String, Account)>,
+    /// When the last of their CRDs was seen to be served.
+    established: Option<Instant>,
     dir: PrivateDir,
 }
 
@@ -86,6 +92,7 @@ impl Controllers {
             records: Vec::new(),
             pods: Vec::new(),
             accounts: Vec::new(),
+            established: None,
             dir: PrivateDir::create()?,
         })
     }
@@ -94,7 +101,7 @@ impl Controllers {
     pub async fn start(&mut self, name: &str, controller: &Controller, host: &Host<'_>) -> Result<Diagnostics> {
         let in_trial = host.installed.map(|installed| controller.planned.in_trial(&installed.owner));
         let planned = in_trial.as_ref().unwrap_or(&controller.planned);
-        let installer = Installer { host, planned, discovery: Discovery::default() };
+        let installer = Installer { host, planned, discovery: Discovery::default(), established: None.into() };
         let diagnostics = match &planned.program {
             Program::Binary(binary) => Box::pin(self.start_process(name, controller, binary, &installer)).await?,
             Program::Image(image) => {
@@ -112,7 +119,15 @@ impl Controllers {
             Some(audit) => self.process_set.ready(name, until_idle(audit, name)).await?,
             None => sleep(WAIT_WITHOUT_AUDIT).await,
         }
+        self.established = self.established.max(installer.established.get());
         Ok(diagnostics)
+    }
+
+    /// Waits until the apiserver no longer treats their CRDs as new, so that it delays none of the load's creates.
+    pub async fn until_crds_are_old(&self) {
+        if let Some(established) = self.established {
+            sleep_until(established + NEW_CRD_AGE).await;
+        }
     }
 
     /// Resolves when one exits, or lacks a permission. Cancel-safe.

@@ -14,13 +14,11 @@ use tokio::time::Instant;
 
 use self::tree::{Trees, Usage};
 use crate::model::{
-    component::HARNESS,
+    component::{HARNESS, HOST},
     known_series::{CPU, HOST_AVAILABLE, HOST_BUSY, RSS},
     record::Host,
     series::Series,
 };
-
-pub const HOST: &str = "host";
 
 pub struct Processes {
     system: System,

@@ -2,10 +2,9 @@
 
 use std::{collections::HashSet, time::Duration};
 
-use super::processes::HOST;
 use crate::model::{
     catalogue::Catalogue,
-    component::{APISERVER, HARNESS},
+    component::{APISERVER, HARNESS, HOST},
     known_series::{
         CLIENT_REQUESTS, CPU, HOST_AVAILABLE, HOST_BUSY, KNOWN_SERIES, LOCAL_CPU_RESOLUTION, QUEUE_ADDS, QUEUE_DEPTH,
         REQUESTS, RSS,

@@ -13,8 +13,13 @@ use self::{controller::Draft, deployment::Deployment, program::Program, sample::
 pub use super::text::TODO;
 use super::text::{ScenarioText, list, literal, scalar};
 use crate::{
+    cluster::controller::spec::REF,
     input::{git::Repository, manifest::kind},
-    model::{known_series::DECIDABLE_COSTS, values::metric_name},
+    model::{
+        component::{KUBERNETES, OWN_SOURCES},
+        known_series::DECIDABLE_COSTS,
+        values::metric_name,
+    },
 };
 
 /// What a scenario is worked out from.
@@ -62,8 +67,7 @@ impl Operator<'_> {
             .and_then(|it| it.root.file_name())
             .map_or(deployments[0].name.into(), |it| it.to_string_lossy());
         text.add(0, &format!("name: {}", scalar(&literal(&name))));
-        text.add(0, "params: { count: 100, rate: 25 }");
-        sample.write_cluster(&mut text);
+        sample.write_size(&mut text);
         text.add(0, "\ncontrollers:");
         for draft in &drafts {
             draft.write(&list(self.manifests.iter().map(|path| literal(path))), &mut text);
@@ -84,6 +88,11 @@ impl Operator<'_> {
     }
 }
 
+/// Whether a controller or a workload with this name would share its metrics' names with something of planebench's own.
+fn is_reserved(name: &str) -> bool {
+    OWN_SOURCES.iter().any(|own| metric_name(own) == name)
+}
+
 /// Names each controller by what sets its Deployment's name apart from the others'.
 fn controller_names(deployments: &[Deployment]) -> Vec<String> {
     if deployments.len() == 1 {
@@ -95,20 +104,7 @@ fn controller_names(deployments: &[Deployment]) -> Vec<String> {
     let mut names = Vec::new();
     for own in &words {
         let name = metric_name(&own[shared..].join("_"));
-        let is_taken = [
-            "apiserver",
-            "scheduler",
-            "etcd",
-            "controller_manager",
-            "host",
-            "harness",
-            "simulator",
-            "ref",
-            "params",
-            "kubernetes",
-            "total",
-        ]
-        .contains(&name.as_str());
+        let is_taken = is_reserved(&name) || [REF, KUBERNETES, "params", "total"].contains(&name.as_str());
         let is_usable = name.starts_with(|c: char| c.is_ascii_alphabetic()) && !is_taken && scalar(&name) == name;
         let name = if is_usable { name } else { ["op", &name].join("_").trim_end_matches('_').to_owned() };
         names.push(if names.contains(&name) { format!("{name}{}", names.len() + 1) } else { name });

@@ -198,3 +198,9 @@ impl ControlPlane {
 
 /// The name of the simulator's metrics.
 pub const SIMULATOR: &str = "simulator";
+/// The name of the machine's own series.
+pub const HOST: &str = "host";
+/// The components of a control plane, in the order in which they start.
+pub const COMPONENTS: [&str; 4] = [ETCD, APISERVER, CONTROLLER_MANAGER, SCHEDULER];
+/// The sources of series that every trial has, whose names no controller or workload can take.
+pub const OWN_SOURCES: [&str; 7] = [HARNESS, HOST, SIMULATOR, ETCD, APISERVER, CONTROLLER_MANAGER, SCHEDULER];

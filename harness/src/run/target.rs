@@ -135,6 +135,7 @@ impl Cluster {
             self.metrics.extend(ports.metrics.map(|port| (name.clone(), Source::Port(port))));
             pprof.extend(ports.pprof.map(|port| (name.clone(), port)));
         }
+        self.controllers.until_crds_are_old().await;
         self.components.extend_from_slice(&self.controllers.records);
         Ok(pprof)
     }

@@ -10,7 +10,7 @@ use super::{
     limits,
     params::Params,
     spec::Scenario,
-    validate::{COMPONENTS, Validated, validate},
+    validate::{Validated, validate},
     variant::{self, Asked, Assignment, Setting, VariantFlag},
 };
 use crate::{
@@ -22,8 +22,8 @@ use crate::{
     model::{
         catalogue::Catalogue,
         component::{
-            APISERVER, Build, CONTROLLER_MANAGER, ControlPlane, DEFAULT_KUBERNETES, ETCD, KUBERNETES, NO_LOCAL_IMAGE,
-            SCHEDULER,
+            APISERVER, Build, COMPONENTS, CONTROLLER_MANAGER, ControlPlane, DEFAULT_KUBERNETES, ETCD, KUBERNETES,
+            NO_LOCAL_IMAGE, SCHEDULER,
         },
         record,
         text::as_text,

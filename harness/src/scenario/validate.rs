@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     cluster::cluster_kind::ClusterKind,
-    collect::{processes::HOST, standard},
+    collect::standard,
     engine::{
         generator::{Generator, Role},
         plan_context::PlanContext,
@@ -28,7 +28,7 @@ use crate::{
     model::{
         catalogue::Catalogue,
         checks::ALL_PHASES,
-        component::{APISERVER, CONTROLLER_MANAGER, ETCD, HARNESS, SCHEDULER, SIMULATOR},
+        component::{COMPONENTS, OWN_SOURCES},
         record::Metric,
         units::{Span, Unit},
     },
@@ -38,7 +38,6 @@ use crate::{
 
 /// What a phase may take beyond its schedules, unless it has a `timeout`.
 const USUAL_WAIT_LIMIT: Duration = Duration::from_mins(10);
-pub(super) const COMPONENTS: [&str; 4] = [ETCD, APISERVER, CONTROLLER_MANAGER, SCHEDULER];
 
 pub struct Validated {
     pub requirements: Requirements,
@@ -50,7 +49,9 @@ pub struct Validated {
 pub fn validate(scenario: &mut Scenario, file: &File, choices: &Choices) -> Result<Validated> {
     let top = &file.place;
     let mut context = PlanContext::new(&file.folder, &scenario.params);
-    [HARNESS, HOST, SIMULATOR].iter().chain(&COMPONENTS).for_each(|name| context.reserve(name));
+    for name in OWN_SOURCES {
+        context.reserve(name);
+    }
     context.components.extend(COMPONENTS.map(String::from));
     context.components.extend(scenario.controllers.keys().cloned());
     (context.workers, context.own_cluster) = (choices.workers, choices.cluster_kind == ClusterKind::LOCAL);

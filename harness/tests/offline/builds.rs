@@ -1,6 +1,6 @@
 //! Controllers that planebench builds from a commit, or from the working tree.
 
-use std::{fs, process::Command};
+use std::{fs, os::unix::fs::PermissionsExt, process::Command};
 
 use crate::support::{Bench, assert_mentions, expect_exit, in_repository, script};
 
@@ -74,6 +74,27 @@ fn each_source_is_built_once_and_the_users_repository_is_left_as_it_was() {
     assert_eq!(project.build(variants), "", "results are no part of the source");
     repository.write("src/c", " edited");
     assert_eq!(project.build("--variant base:ref=HEAD --variant pr"), "staged edited\n");
+
+    let rebuilds = || !project.build("--variant pr").is_empty();
+    repository.write("nested/lib", "one").git("-C nested init --quiet");
+    assert!(rebuilds() && !rebuilds());
+    repository.write("nested/lib", "two");
+    assert!(rebuilds(), "a file of a nested repository is part of the source");
+    fs::set_permissions(repository.path("src/c"), fs::Permissions::from_mode(0o755)).unwrap();
+    assert!(rebuilds(), "so is a file's mode");
+}
+
+#[test]
+fn a_working_tree_that_is_edited_while_the_base_is_built_is_refused() {
+    let project = Project::new();
+    let edited = project.repository.write("src/a", "first").path("src/a");
+    let scenario = SCENARIO.replace(
+        "[sh, build.sh, $(BINARY)]",
+        &format!("[sh, -c, 'echo second > {}; cp /bin/sh $BINARY']", edited.display()),
+    );
+    project.repository.write("bench/s.yaml", scenario);
+    let printed = project.planebench(2, "run bench/s.yaml --variant base:ref=HEAD --variant pr");
+    assert_mentions(&printed, &["cannot build op from the working tree", "has changed since the run began"]);
 }
 
 #[test]

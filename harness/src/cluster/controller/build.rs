@@ -1,16 +1,16 @@
 //! Builds a controller from a commit or from the working tree, in a copy of the repository, and caches the program.
 
 use std::{
-    cmp::Reverse,
     env,
     fs::{self, File},
-    os::unix::fs::symlink,
+    os::unix::fs::{MetadataExt, symlink},
     path::{Path, PathBuf},
     process::Command,
     sync::LazyLock,
 };
 
 use anyhow::{Context, Result, ensure};
+use walkdir::{DirEntry, WalkDir};
 
 use crate::{
     cluster::{
@@ -23,6 +23,8 @@ use crate::{
     },
 };
 
+/// The one bit of a file's mode that git records.
+const OWNER_MAY_EXECUTE: u32 = 0o100;
 /// How many programs the cache keeps. Those that were used longest ago go first.
 const KEPT_PROGRAMS: usize = 40;
 /// How long a program is kept in any case, since a run may still need it.
@@ -79,13 +81,27 @@ impl Source {
         format!("{} ({})", self.revision.as_deref().unwrap_or("the working tree"), self.version())
     }
 
-    /// Returns a text for each thing that tells it from any other source.
-    fn identity(&self) -> Vec<String> {
-        let changed = self.changes.iter().map(|file| {
-            let content = sha256(&self.repository.root.join(file)).unwrap_or_default();
-            format!("{} {content}", file.display())
-        });
-        self.commit.iter().cloned().chain(changed).collect()
+    /// Returns the files and links that stand at the changed paths under `root`. A submodule's path is a whole folder.
+    fn changed_files(&self, root: &Path) -> impl Iterator<Item = DirEntry> {
+        self.changes.iter().flat_map(|path| {
+            let walk = WalkDir::new(root.join(path)).follow_root_links(false).sort_by_file_name().into_iter();
+            walk.filter_entry(|entry| entry.file_name() != ".git").flatten().filter(|entry| !entry.file_type().is_dir())
+        })
+    }
+
+    /// Returns a digest that tells it from any other source, as it stands in the working tree or in a copy at `root`.
+    fn identity(&self, root: &Path) -> Result<String> {
+        let mut parts: Vec<_> =
+            self.commit.iter().cloned().chain(self.changes.iter().map(|path| path.display().to_string())).collect();
+        for file in self.changed_files(root) {
+            let content = if file.path_is_symlink() {
+                fs::read_link(file.path())?.display().to_string()
+            } else {
+                format!("{} {}", sha256(file.path())?, fs::metadata(file.path())?.mode() & OWNER_MAY_EXECUTE)
+            };
+            parts.push(format!("{} {content}", file.path().strip_prefix(root)?.display()));
+        }
+        Ok(digest(parts))
     }
 
     fn copy_to(&self, folder: &Path) -> Result<()> {
@@ -94,11 +110,7 @@ impl Source {
         for file in &self.changes {
             let _ = fs::remove_file(folder.join(file));
         }
-        let changed = self.changes.iter().flat_map(|file| {
-            let walk = walkdir::WalkDir::new(self.repository.root.join(file)).follow_root_links(false);
-            walk.into_iter().flatten().filter(|entry| !entry.file_type().is_dir())
-        });
-        for from in changed {
+        for from in self.changed_files(&self.repository.root) {
             let to = folder.join(from.path().strip_prefix(&self.repository.root)?);
             let _ = fs::remove_dir_all(&to);
             to.parent().map_or(Ok(()), fs::create_dir_all)?;
@@ -117,6 +129,8 @@ impl Source {
 #[derive(Clone, Debug)]
 pub struct Build {
     pub source: Source,
+    /// The source's digest when the run was planned.
+    identity: String,
     command: Vec<String>,
     /// Where the cache has the program, once it is built.
     pub binary: PathBuf,
@@ -128,8 +142,14 @@ impl Build {
             !command.is_empty(),
             "give a command that leaves the program at $(BINARY), as in [go, build, -o, $(BINARY), ./cmd]"
         );
-        let key = digest([&source.identity()[..], &command, &TOOLCHAIN].concat());
-        Ok(Self { binary: Cache::locate()?.builds().join("programs").join(key).join("controller"), source, command })
+        let identity = source.identity(&source.repository.root)?;
+        let key = digest([&identity].into_iter().chain(&command).chain(&*TOOLCHAIN));
+        Ok(Self {
+            binary: Cache::locate()?.builds().join("programs").join(key).join("controller"),
+            source,
+            identity,
+            command,
+        })
     }
 
     /// Builds the program, unless the cache has it.
@@ -159,6 +179,8 @@ impl Build {
         let _ = fs::remove_dir_all(scratch);
         let checkout = scratch.join("source");
         self.source.copy_to(&checkout)?;
+        // Otherwise the cache would keep this program under the key of another source.
+        ensure!(self.source.identity(&checkout)? == self.identity, "it has changed since the run began; run it again");
         let binary = scratch.join("controller");
         let words: Vec<_> =
             self.command.iter().map(|word| word.replace("$(BINARY)", &binary.to_string_lossy())).collect();
@@ -184,13 +206,11 @@ impl Build {
 }
 
 fn prune(programs: &Path) {
-    let mut entries: Vec<_> = fs::read_dir(programs).into_iter().flatten().flatten().collect();
-    entries.sort_by_cached_key(|entry| Reverse(entry.metadata().and_then(|metadata| metadata.modified()).ok()));
-    let is_stale = |entry: &&fs::DirEntry| {
-        let used = entry.metadata().and_then(|metadata| metadata.modified());
-        used.is_ok_and(|used| used.elapsed().is_ok_and(|age| age > IN_USE_FOR))
-    };
-    for entry in entries.iter().skip(KEPT_PROGRAMS).filter(is_stale) {
-        let _ = fs::remove_dir_all(entry.path());
+    let idle_for = |entry: &fs::DirEntry| entry.metadata().ok()?.modified().ok()?.elapsed().ok();
+    let entries = fs::read_dir(programs).into_iter().flatten().flatten();
+    let mut entries: Vec<_> = entries.map(|entry| (idle_for(&entry), entry.path())).collect();
+    entries.sort();
+    for (_, path) in entries.iter().skip(KEPT_PROGRAMS).filter(|(idle, _)| *idle > Some(IN_USE_FOR)) {
+        let _ = fs::remove_dir_all(path);
     }
 }

@@ -1,10 +1,11 @@
 //! Creates a controller's manifests. On a cluster that outlives the trial, each is recorded and none is adopted.
 
-use std::time::Duration;
+use std::{cell::Cell, time::Duration};
 
 use anyhow::{Context, Result};
 use http::StatusCode;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::{
     Host, manifests,
@@ -32,6 +33,8 @@ pub struct Installer<'a> {
     pub host: &'a Host<'a>,
     pub planned: &'a Planned,
     pub discovery: Discovery,
+    /// When the last of its CRDs was seen to be served.
+    pub established: Cell<Option<Instant>>,
 }
 
 impl Installer<'_> {
@@ -68,6 +71,7 @@ impl Installer<'_> {
                 let api_version = format!("{}/{}", text(&spec["group"]), text(&version["name"]));
                 let found = self.discovery.find(self.host.admin, &api_version, &text(&spec["names"]["kind"])).await;
                 let resource = found.with_context(|| failed(crd))?;
+                self.established.set(Some(Instant::now()));
                 if self.host.installed.is_none() {
                     // The first request starts the kind's watch cache, which answers 429 until it is ready. A controller
                     // would try again a second later, and so would seem idle before it had filled its own cache.

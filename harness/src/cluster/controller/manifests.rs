@@ -80,14 +80,17 @@ fn read_files(
     files.sort();
     let mut objects = Vec::new();
     for file in &files {
-        let documents = yaml::documents(&text(file)?, Dialect::Manifest);
-        let documents = documents.map_err(|error| anyhow!("{}:{}: {error}", shown(file), error.line))?;
-        for (number, document) in (1..).zip(documents) {
+        for (number, document) in (1..).zip(documents(&text(file)?, &shown(file))?) {
             objects.extend(objects_in(document).with_context(|| format!("{}, document {number}", shown(file)))?);
         }
     }
     ensure!(!objects.is_empty(), "{} holds no manifest", shown(path));
     Ok(objects)
+}
+
+/// Returns the documents in the text of the file called `name`.
+pub fn documents(text: &str, name: &str) -> Result<Vec<Value>> {
+    yaml::documents(text, Dialect::Manifest).map_err(|error| anyhow!("{name}:{}: {error}", error.line))
 }
 
 /// Returns the objects in a document, each of which is well-formed and has a name.

@@ -3,7 +3,10 @@
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::deployment::{items, text};
+use super::{
+    deployment::{items, text},
+    is_reserved,
+};
 use crate::{
     cluster::controller::manifests::group,
     import::text::{ScenarioText, literal, scalar, yaml},
@@ -44,11 +47,7 @@ impl<'a> Sample<'a> {
             .and_then(|crd| items(&crd["versions"]).iter().find(|it| it["name"].as_str() == version_name));
         let name = metric_name(&kind(&object).to_lowercase());
         Ok(Self {
-            name: if taken.contains(&name) || ["etcd", "apiserver", "scheduler", "host"].contains(&name.as_str()) {
-                format!("{name}_object")
-            } else {
-                name
-            },
+            name: if taken.contains(&name) || is_reserved(&name) { format!("{name}_object") } else { name },
             needed: documents.iter().filter(|document| Some(*document) != own).collect(),
             object,
             version,
@@ -56,13 +55,17 @@ impl<'a> Sample<'a> {
         })
     }
 
-    pub fn write_cluster(&self, out: &mut ScenarioText) {
-        if self.object["spec"].to_string().contains("\"containers\":") {
+    /// Writes the size of the load, and the cluster that it needs. Pods cost a control plane far more than other objects.
+    pub fn write_size(&self, out: &mut ScenarioText) {
+        let has_pods = self.object["spec"].to_string().contains("\"containers\":");
+        out.comment(0, "A gate decides soonest when the load takes a few seconds.");
+        out.add(0, if has_pods { "params: { count: 20, rate: 10 }" } else { "params: { count: 100, rate: 50 }" });
+        if has_pods {
             out.comment(
                 0,
                 "The sample has pods, which run on simulated nodes. Kubernetes' own rate limit would set their pace.",
             );
-            out.add(0, "nodes: { count: 10 }\ncluster: { controller-manager: { flags: { kube-api-qps: 200 } } }");
+            out.add(0, "nodes: { count: 10 }\ncluster: { controller-manager: { flags: { kube-api-qps: 200, kube-api-burst: 200 } } }");
         }
     }
 

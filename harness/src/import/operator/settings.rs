@@ -40,6 +40,8 @@ pub fn change(flag: &str, value: Option<&str>, ports: &IndexMap<&str, u64>) -> O
     let listen = |name: &str| Some(Change::Listen(name.to_owned()));
     match flag {
         "kubeconfig" => set("$(KUBECONFIG)"),
+        // A rate limit changes how long a round takes, and not what the controller spends.
+        "kube-api-qps" | "kube-api-burst" => set("500"),
         "leader-elect" | "enable-leader-election" | "leader-election" => set("false"),
         // These make certificates of their own, or read some that no pod would mount here.
         _ if has(&["dynamic-serving", "metrics-cert-", "metrics-tls-cert", "metrics-tls-private"]) => {

@@ -5,13 +5,13 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail, ensure};
 use indexmap::IndexSet;
 
-use super::COMPONENTS;
 use crate::{
     collect::scrape,
     input::place::{Located, Place},
     model::{
         catalogue::Catalogue,
         checks::{ALL_PHASES, Check, Plot, split_phase},
+        component::COMPONENTS,
         derived::Derived,
         known_series::{REQUEST_LABELS, REQUESTS},
         labels::Labels,
