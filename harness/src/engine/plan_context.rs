@@ -72,7 +72,7 @@ pub struct PlanContext {
     latest_name: String,
 }
 
-/// Each object costs the harness about 250 bytes, and etcd far more.
+/// Each object costs the harness about 400 bytes, and etcd far more.
 const MAX_OBJECTS: u64 = 10_000_000;
 
 impl PlanContext {
