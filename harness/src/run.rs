@@ -3,6 +3,7 @@
 mod attached;
 mod collectors;
 mod concurrency;
+mod cores;
 mod filler;
 mod lockstep;
 mod old_etcd;

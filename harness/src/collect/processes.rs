@@ -41,6 +41,10 @@ impl Processes {
         &self.names
     }
 
+    pub fn ids(&self) -> Vec<u32> {
+        self.trees.ids()
+    }
+
     pub fn sample(&mut self, series: &mut Series, now: Instant) {
         let own =
             tree::read(std::process::id(), &mut self.system).map(|process| Usage { cpu: own_cpu(), ..process.usage });

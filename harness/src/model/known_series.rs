@@ -32,6 +32,9 @@ pub const REQUEST_LABELS: [&str; 5] = ["code", "group", "resource", "subresource
 pub const CPU_TICK: f64 = 0.01;
 /// The least change that counts in a local process's CPU time, which is read from its own clock, in seconds.
 pub const LOCAL_CPU_RESOLUTION: f64 = 0.001;
+/// About what a Go controller allocates to gather its metrics, in bytes. Chance decides whether that comes before or after it
+/// reads its own count of allocation, so the count is no finer than this.
+const SCRAPE_ALLOCATION: f64 = 512.0 * 1024.0;
 /// The metrics of a component that vary little on a shared host, so that a gate can decide on them.
 pub const DECIDABLE_COSTS: [&str; 3] = ["requests", "allocated", "cpu"];
 
@@ -50,8 +53,8 @@ pub static KNOWN_SERIES: &[SeriesSpec] = &[
     gauge(RSS, Bytes).better(Lower).metric("rss_peak", Peak).plot(PlotGroup::Processes, "resident memory"),
     gauge("go_memstats_heap_inuse_bytes", Bytes).better(Lower).scraped(&[]).metric("heap_peak", Peak)
         .plot(PlotGroup::Processes, "Go heap in use"),
-    counter("go_memstats_alloc_bytes_total", Bytes).better(Lower).scraped(&[]).metric("allocated", Increase)
-        .plot(PlotGroup::Processes, "allocation"),
+    counter("go_memstats_alloc_bytes_total", Bytes).better(Lower).scraped(&[]).resolution(SCRAPE_ALLOCATION)
+        .metric("allocated", Increase).plot(PlotGroup::Processes, "allocation"),
     gauge(STARTED, Seconds).scraped(&[]),
 
     gauge(QUEUE_DEPTH, Count).better(Lower).of_each_queue().metric("depth_peak", Peak)

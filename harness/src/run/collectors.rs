@@ -110,6 +110,11 @@ impl Collectors {
         start
     }
 
+    /// Returns the ids of the components' processes and of their descendants, as of the last sample.
+    pub fn process_ids(&self) -> Vec<u32> {
+        self.processes.borrow().ids()
+    }
+
     /// Returns how many cores the trial's components have used, on average, since the phase began.
     pub fn cores_used(&self) -> f64 {
         let series = &mut *self.series.borrow_mut();

@@ -14,6 +14,7 @@ use std::{
 
 use rustix::time::{ClockId, clock_gettime};
 
+use super::cores::Cores;
 use crate::collect::processes::FILLER_NANOS;
 
 /// On a busy host a thread gets only part of a core, so it takes several to get what a control plane got.
@@ -28,11 +29,13 @@ pub struct Filler {
 }
 
 impl Filler {
-    pub fn start(cores: f64) -> Self {
+    /// Starts to use this many cores, within `share` if one is given.
+    pub fn start(cores: f64, share: Option<&Cores>) -> Self {
         let used_nanos = Arc::new(AtomicU64::new(0));
         let started = Instant::now();
         for _ in (0..).take_while(|threads| f64::from(*threads) < cores * THREADS_PER_CORE) {
             let used_nanos = Arc::downgrade(&used_nanos);
+            let share = share.cloned();
             thread::spawn(move || {
                 let mut counted = thread_nanos();
                 while let Some(used) = used_nanos.upgrade().map(|used| {
@@ -41,6 +44,7 @@ impl Filler {
                     FILLER_NANOS.fetch_add(spent, Relaxed);
                     Duration::from_nanos(used.fetch_add(spent, Relaxed) + spent)
                 }) {
+                    share.iter().for_each(Cores::follow);
                     if used < started.elapsed().mul_f64(cores) { spin() } else { thread::sleep(SLICE) }
                 }
             });
@@ -67,7 +71,7 @@ mod tests {
 
     #[test]
     fn it_uses_cpu_until_it_is_dropped() {
-        let filler = Filler::start(0.5);
+        let filler = Filler::start(0.5, None);
         let used = Arc::downgrade(&filler.used_nanos);
         while filler.used_nanos.load(Relaxed) < 5_000_000 {
             thread::yield_now();

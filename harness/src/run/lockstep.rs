@@ -2,7 +2,7 @@
 
 use tokio::sync::watch;
 
-use super::filler::Filler;
+use super::{cores::Cores, filler::Filler};
 
 /// A point that every trial of a round comes to. They come in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,17 +25,27 @@ pub enum Stage {
 pub struct Lockstep {
     reached: watch::Sender<Vec<Point>>,
     own: usize,
+    /// Its share of the cores, if they are shared out.
+    cores: Option<Cores>,
 }
 
 impl Lockstep {
     /// Returns one for each of `count` trials.
     pub fn of(count: usize) -> impl Iterator<Item = Self> {
         let reached = watch::Sender::new(vec![Point::Start; count]);
-        (0..count).map(move |own| Self { reached: reached.clone(), own })
+        let mut cores = Cores::for_trials(count).into_iter();
+        (0..count).map(move |own| Self { reached: reached.clone(), own, cores: cores.next() })
     }
 
     pub fn is_first(&self) -> bool {
         self.own == 0
+    }
+
+    /// Keeps these processes on the trial's share of the cores, in place of those that were named before.
+    pub fn confine(&self, processes: impl FnOnce() -> Vec<u32>) {
+        if let Some(cores) = &self.cores {
+            cores.assign(processes());
+        }
     }
 
     /// Tells the others at once that this trial has come to `point`, and resolves when they all have.
@@ -54,7 +64,7 @@ impl Lockstep {
     pub fn fill_in(&self, point: Point, cores: impl FnOnce() -> f64) {
         let all_there = self.reach(point);
         if self.reached.borrow().iter().any(|other| *other < point) {
-            let filler = Filler::start(cores());
+            let filler = Filler::start(cores(), self.cores.as_ref());
             tokio::task::spawn_local(async move {
                 all_there.await;
                 drop(filler);
@@ -65,6 +75,7 @@ impl Lockstep {
 
 impl Drop for Lockstep {
     fn drop(&mut self) {
+        self.confine(Vec::new);
         drop(self.reach(Point::End));
     }
 }

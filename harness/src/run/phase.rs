@@ -160,6 +160,7 @@ impl<'a> Phases<'a> {
         ));
         let lockstep = &self.trial.lockstep;
         self.halt.run_until_cancelled(lockstep.meet(Point::Phase(number, Stage::Due))).await;
+        lockstep.confine(|| self.collectors.process_ids());
         let tasks = OnceCell::new();
         let prepare = async {
             let mut jobs = Vec::new();
@@ -236,6 +237,7 @@ impl<'a> Phases<'a> {
             self.trial.recorder.series(&phase.name, origin, self.collectors.series.borrow_mut().take_points())?;
             ticks.tick().await;
             let elapsed = (self.collectors.sample(phase_context) - start).as_secs();
+            self.trial.lockstep.confine(|| self.collectors.process_ids());
             if self.trial.lockstep.is_first() {
                 self.trial.session.progress.status(&|| {
                     format!("{}{} {elapsed}s  {}", self.trial.label(), phase.name, phase_context.progress())

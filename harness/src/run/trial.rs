@@ -160,6 +160,8 @@ impl Trial<'_> {
         let was_stopped = self.round.stop.is_cancelled();
         // Stopping a control plane would disturb the trials that are still measuring.
         self.round.stop.run_until_cancelled(self.lockstep.meet(Point::End)).await;
+        // Their ids are about to be free for others.
+        self.lockstep.confine(Vec::new);
         // Results that cannot be written are no reason to skip the clean-up.
         let noted = guards.finding().map_or(Ok(()), |finding| {
             progress.say(&format!("  {}", finding.title));

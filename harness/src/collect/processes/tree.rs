@@ -44,6 +44,13 @@ impl Trees {
         Self { trees: roots.iter().map(tree).collect(), known: HashSet::new() }
     }
 
+    /// Returns the ids of the roots, and of the descendants that the last reading found.
+    pub fn ids(&self) -> Vec<u32> {
+        let descendants =
+            |tree: &Tree| tree.members.keys().copied().filter(|pid| *pid != tree.root).collect::<Vec<_>>();
+        self.trees.iter().map(|tree| tree.root).chain(self.trees.iter().flat_map(descendants)).collect()
+    }
+
     /// Returns each root's usage, which is absent once it has exited.
     pub fn read(&mut self, system: &mut System) -> Vec<Option<Usage>> {
         if self.trees.is_empty() {

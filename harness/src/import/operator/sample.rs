@@ -59,7 +59,7 @@ impl<'a> Sample<'a> {
     pub fn write_size(&self, out: &mut ScenarioText) {
         let has_pods = self.object["spec"].to_string().contains("\"containers\":");
         out.comment(0, "A gate decides soonest when the load takes a few seconds.");
-        out.add(0, if has_pods { "params: { count: 20, rate: 10 }" } else { "params: { count: 100, rate: 50 }" });
+        out.add(0, if has_pods { "params: { count: 20, rate: 5 }" } else { "params: { count: 100, rate: 25 }" });
         if has_pods {
             out.comment(
                 0,
