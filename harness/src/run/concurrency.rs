@@ -11,7 +11,7 @@ use crate::{
     collect::processes::HostMemory,
     model::{
         checks::Check,
-        record::{Status, Trial},
+        record::{Metric, Status, Trial},
         units::Unit,
     },
     scenario::plan::{Plan, Variant},
@@ -47,6 +47,18 @@ fn obstacle_in(Variant { scenario, catalogue, .. }: &Variant) -> Option<String> 
     };
     if let Some(check) = scenario.checks.iter().find(bounds_a_time) {
         return Some(format!("a check puts an absolute bound on `{}`", check.metric));
+    }
+    // A slower variant's latency and throughput differ less on a shared host than alone, so a regression could pass.
+    let is_elapsed = |name: &&str| {
+        let is_made_of_others = scenario.metrics.get(*name).is_some_and(|metric| metric.references().next().is_some());
+        // Of the times, only CPU has a resolution.
+        let is_cpu = |metric: &Metric| metric.resolution > Some(0.0);
+        let declared = catalogue.find(name).ok().filter(|_| !is_made_of_others);
+        declared
+            .is_some_and(|metric| metric.unit == Unit::PerSecond || (metric.unit == Unit::Seconds && !is_cpu(metric)))
+    };
+    if let Some(name) = scenario.gating_metrics().into_iter().find(is_elapsed) {
+        return Some(format!("the gate rests on `{name}`, whose changes would seem smaller on a shared host"));
     }
     if let Some((name, _)) = scenario.controllers.iter().find(|(_, controller)| !controller.ports.is_empty()) {
         return Some(format!("{name} has a fixed port"));

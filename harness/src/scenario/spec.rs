@@ -17,7 +17,7 @@ use crate::{
     engine::requirements::Requirements,
     input::place::Place,
     model::{
-        checks::{Check, Compare, Plot, Upstream, split_phase},
+        checks::{Check, Compare, Compared, Plot, Upstream, split_phase},
         derived::Derived,
         series::Selector,
         units::Span,
@@ -84,7 +84,16 @@ impl Scenario {
 
     /// The metrics that its checks and its comparison rest on, with those that they are made from.
     pub fn decisive_metrics(&self) -> IndexSet<&str> {
-        let compared = self.compare.metrics.iter().map(|entry| split_phase(&entry.metric).1);
+        self.metrics_behind(self.compare.metrics.iter())
+    }
+
+    /// Returns the metrics that decide a gate's exit code, with those that they are made from.
+    pub fn gating_metrics(&self) -> IndexSet<&str> {
+        self.metrics_behind(self.compare.metrics.iter().filter(|entry| entry.gate))
+    }
+
+    fn metrics_behind<'a>(&'a self, compared: impl Iterator<Item = &'a Compared>) -> IndexSet<&'a str> {
+        let compared = compared.map(|entry| split_phase(&entry.metric).1);
         let mut names: IndexSet<_> = self.checks.iter().map(|check| check.metric.as_str()).chain(compared).collect();
         // A metric comes after those that it is made from.
         for (name, metric) in self.metrics.iter().rev() {

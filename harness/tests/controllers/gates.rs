@@ -13,16 +13,17 @@ use crate::{
 /// The example's check of CPU at rest is an absolute bound on a time, which would keep the variants apart.
 const NO_BOUND: (&str, &str) =
     ("  - { metric: op_cpu, phase: rest, max: 0.5s, says: The operator is quiet at rest. }", "");
+/// Its gate on a latency would too.
+const ONLY_REQUESTS: (&str, &str) = (
+    "[requests_per_widget, op_cpu, widget_ready_p50, reconciles_per_widget]",
+    "[op_requests, { metric: op_cpu, gate: false }]",
+);
 const SMALL: &str = "--set count=20 --set rate=0";
 
 #[test]
 fn a_commit_and_the_working_tree_are_built_and_run_side_by_side() {
-    let only_requests = (
-        "[requests_per_widget, op_cpu, widget_ready_p50, reconciles_per_widget]",
-        "[op_requests, { metric: op_cpu, gate: false }]",
-    );
     let bench =
-        example(&[APISERVER_ONLY, NO_BOUND, only_requests, ("binary: ./op", "build: [cp, main.sh, $(BINARY)]")]);
+        example(&[APISERVER_ONLY, NO_BOUND, ONLY_REQUESTS, ("binary: ./op", "build: [cp, main.sh, $(BINARY)]")]);
     let program =
         |variables: &str| script(&bench.path("main.sh"), &format!("{variables} exec {} \"$@\"", operator().display()));
     program("");
@@ -68,6 +69,7 @@ fn a_port_that_turns_out_to_be_fixed_costs_one_round_and_no_failure() {
         APISERVER_ONLY,
         NO_BOUND,
         ("--metrics-port={{ port.metrics }}", &fixed),
+        ONLY_REQUESTS,
         ("of: op_reconciles", "of: op_requests"),
     ]);
     let printed = bench.run(3, &format!("s.yaml {SMALL} --gate --repeats 1"));
@@ -90,5 +92,19 @@ fn a_budget_ends_a_round_that_does_not_fit_and_leaves_no_answer() {
             &expect_exit(2, &mut Bench::new().command(&format!("run api-load {arguments}"))),
             &["--budget"],
         );
+    }
+}
+
+#[test]
+fn variants_run_apart_when_a_latency_or_a_rate_decides_and_together_when_cpu_does() {
+    for (gated, says) in [
+        ("widget_ready_p50", "one after the other, because the gate rests on `widget_ready_p50`"),
+        ("throughput", "one after the other, because the gate rests on `duration`"),
+        ("cpu_each, { metric: widget_ready_p50, gate: false }", "run at the same time"),
+    ] {
+        let derived = "\nmetrics:\n  throughput: { of: widget_created, per: duration, better: higher }\n  \
+            cpu_each: { of: op_cpu, per: widget_created }\n";
+        let bench = example(&[NO_BOUND, (ONLY_REQUESTS.0, &format!("[{gated}]")), ("\nmetrics:\n", derived)]);
+        assert_mentions(&bench.run(3, "s.yaml --gate --budget 10ms"), &[says]);
     }
 }
