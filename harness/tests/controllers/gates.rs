@@ -13,7 +13,7 @@ use crate::{
 /// The example's check of CPU at rest is an absolute bound on a time, which would keep the variants apart.
 const NO_BOUND: (&str, &str) =
     ("  - { metric: op_cpu, phase: rest, max: 0.5s, says: The operator is quiet at rest. }", "");
-/// Its gate on a latency would too.
+/// An edit that has the example gate on requests alone, since its gate on a latency would keep the variants apart.
 const ONLY_REQUESTS: (&str, &str) = (
     "[requests_per_widget, op_cpu, widget_ready_p50, reconciles_per_widget]",
     "[op_requests, { metric: op_cpu, gate: false }]",

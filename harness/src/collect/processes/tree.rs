@@ -46,9 +46,9 @@ impl Trees {
 
     /// Returns the ids of the roots, and of the descendants that the last reading found.
     pub fn ids(&self) -> Vec<u32> {
-        let descendants =
-            |tree: &Tree| tree.members.keys().copied().filter(|pid| *pid != tree.root).collect::<Vec<_>>();
-        self.trees.iter().map(|tree| tree.root).chain(self.trees.iter().flat_map(descendants)).collect()
+        let roots = self.trees.iter().map(|tree| &tree.root);
+        let descendants = self.trees.iter().flat_map(|tree| tree.members.keys().filter(|pid| **pid != tree.root));
+        roots.chain(descendants).copied().collect()
     }
 
     /// Returns each root's usage, which is absent once it has exited.
